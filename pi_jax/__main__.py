@@ -1,0 +1,3 @@
+from pi_jax.cli import main
+
+raise SystemExit(main())

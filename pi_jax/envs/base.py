@@ -1,0 +1,92 @@
+"""What the training loop needs from an environment."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from pi_jax.parts import Part
+
+# Libraries write "no bound" as infinity, or as the largest float.
+_WIDEST_REAL_BOUND = 1e6
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrete:
+    """The integers 0 to n - 1."""
+
+    n: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    """Arrays of one shape between two bounds."""
+
+    low: Any
+    high: Any
+    shape: tuple[int, ...]
+
+    def from_unit(self, action: Array) -> Array:
+        """Map a flat action from [-1, 1] onto the bounds, and clip it.
+
+        So a policy explores the same whatever the units. Unbounded entries are not rescaled.
+        """
+        action = action.reshape(*action.shape[:-1], *self.shape)
+        low, high = (
+            jnp.broadcast_to(jnp.asarray(bound, action.dtype), action.shape)
+            for bound in (self.low, self.high)
+        )
+        bounded = high - low < _WIDEST_REAL_BOUND
+        centre = jnp.where(bounded, (high + low) / 2, 0)
+        return jnp.clip(centre + jnp.where(bounded, (high - low) / 2, 1) * action, low, high)
+
+
+class Transition(NamedTuple):
+    """One step. `obs` is the true successor, also when the episode has ended."""
+
+    obs: Any
+    state: Any
+    reward: Array
+    terminated: Array
+    truncated: Array
+
+
+class Env(Part):
+    """One environment, as pure functions. Its numeric fields are traced, so grids can vary them.
+
+    A subclass defines `reset`, `step` and `action_space`. Nothing resets on its own: the rollout
+    calls `restart` after an ending.
+    """
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Any]:
+        """The first observation and the state of a new episode."""
+        raise NotImplementedError
+
+    def step(self, key: PRNGKeyArray, state: Any, action: Array) -> Transition:
+        raise NotImplementedError
+
+    def action_space(self) -> Discrete | Box:
+        raise NotImplementedError
+
+    def restart(self, key: PRNGKeyArray, state: Any) -> tuple[Any, Any]:
+        """Like `reset`, for environments that keep something from one episode to the next."""
+        return self.reset(key)
+
+    def action_mask(self, obs: Any, state: Any) -> Array | None:
+        """Which discrete actions are allowed. `state` is None when a trained agent asks."""
+        return (
+            obs.get("action_mask") if isinstance(obs, dict) else getattr(obs, "action_mask", None)
+        )
+
+    def categories(self) -> Any:
+        """A prefix of the observation tree: `Discrete(n)` where it holds an index, else None."""
+        return None
+
+    def time_limit(self) -> Any:
+        """The most steps that an episode can take, or None if that is not known."""
+        return None
+
+    def label(self) -> str | None:
+        """The name from which `pi.envs.make` builds this environment, if there is one."""
+        return None

@@ -1,0 +1,116 @@
+"""Environments by name."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+from typing import Any
+
+import jax
+import numpy as np
+
+from pi_jax.checks import check_choice, is_traced, unknown
+from pi_jax.envs.base import Env
+from pi_jax.envs.gymnax_adapter import from_gymnax
+from pi_jax.envs.mdp_adapter import from_mdp
+from pi_jax.envs.suites import from_brax, from_jumanji, from_navix
+from pi_jax.tabular import models
+
+SUITES = ("brax", "craftax", "jumanji", "navix")
+_MODEL_TIME_LIMIT = 200
+_CRAFTAX = [
+    f"Craftax{game}-{view}-v1" for game in ("", "-Classic") for view in ("Symbolic", "Pixels")
+]
+
+
+def names(suite: str | None = None) -> list[str]:
+    """The names of gymnax's environments and the built-in models, or those of one suite."""
+    if suite is None:
+        return [*importlib.import_module("gymnax").registered_envs, *models.BUILT_IN]
+    module = _import_suite(suite)
+    own = {
+        "brax": lambda: importlib.import_module("brax.envs")._envs,
+        "craftax": lambda: _CRAFTAX,
+        "jumanji": lambda: module.registered_environments(),
+        "navix": lambda: module.registry(),
+    }[suite]()
+    return [f"{suite}/{name}" for name in sorted(own)]
+
+
+def make(name: str, **params: Any) -> Env:
+    """Build an environment by name.
+
+    `params` are the environment's parameters, such as `gravity`, or arguments of its
+    constructor, such as `rows`.
+    """
+    suite = name.partition("/")[0] if "/" in name else None
+    name = models.canonical_name(name) or name
+    if name not in models.BUILT_IN and name not in names(suite):
+        raise unknown("environment", name, names(suite))
+    # Whatever the plain environment cannot change about itself goes to its constructor.
+    settable = _build(name, ())._settings()
+    options = tuple(sorted((k, _hashable(v)) for k, v in params.items() if k not in settable))
+    try:
+        env = _build(name, options)
+    except TypeError as error:
+        arguments = _constructor_arguments(name)
+        for option in dict(options).keys() - arguments:
+            raise unknown(f"parameter of {name}", option, [*settable, *arguments]) from None
+        raise ValueError(f"env {name} cannot be built from {dict(options)}: {error}") from error
+    changes = {key: value for key, value in params.items() if key in settable}
+    return env.replace(**changes) if changes else env
+
+
+def non_defaults(env: Any) -> dict[str, Any]:
+    """The arguments with which `make(env.label(), ...)` builds `env` again."""
+    defaults = _build(env.label(), env.options)._settings()
+    return dict(env.options) | {
+        name: value
+        for name, value in env._settings().items()
+        if is_traced(value) or not np.array_equal(value, defaults[name])
+    }
+
+
+@functools.lru_cache(maxsize=32)
+def _build(name: str, options: tuple[tuple[str, Any], ...]) -> Any:
+    # The cached arrays must be concrete, also when the first call comes from inside a `jit`.
+    with jax.ensure_compile_time_eval(), jax.enable_x64(False):
+        return dataclasses.replace(_construct(name, dict(options)), name=name, options=options)
+
+
+def _construct(name: str, options: dict[str, Any]) -> Any:
+    if name in models.BUILT_IN:
+        return from_mdp(models.BUILT_IN[name](**options), max_steps=_MODEL_TIME_LIMIT)
+    suite, _, own_name = name.rpartition("/")
+    if suite == "brax":
+        return from_brax(importlib.import_module("brax.envs").get_environment(own_name, **options))
+    if suite == "craftax":
+        build = importlib.import_module("craftax.craftax_env").make_craftax_env_from_name
+        return from_gymnax(build(own_name, auto_reset=False, **options))
+    if suite:
+        adapt = from_jumanji if suite == "jumanji" else from_navix
+        return adapt(_import_suite(suite).make(own_name, **options))
+    return from_gymnax(*importlib.import_module("gymnax").make(name, **options))
+
+
+def _constructor_arguments(name: str) -> list[str]:
+    builder = models.BUILT_IN.get(name) or type(_build(name, ()).source.value)
+    parameters = inspect.signature(builder).parameters.values()
+    return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+
+
+def _hashable(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+
+
+def _import_suite(suite: str) -> Any:
+    check_choice("suite", suite, SUITES)
+    try:
+        return importlib.import_module(suite)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{suite} environments need the extra pi-jax[{suite}]: in the project's folder, "
+            f'run pip install ".[{suite}]"'
+        ) from error

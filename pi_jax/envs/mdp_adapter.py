@@ -1,0 +1,94 @@
+"""A known model as an environment, so that a sampled learner can be scored exactly."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from pi_jax.envs.base import Discrete, Env, Transition
+from pi_jax.parts import static
+from pi_jax.tabular.mdp import MDP
+
+
+class MDPEnv(Env):
+    mdp: MDP
+    max_steps: int
+    observations: Any  # one row per state, or None for the state's index
+    num_indices: int | None = static()  # how many values an observation takes, if it is an index
+    name: str | None = static(default=None)
+    options: tuple[tuple[str, Any], ...] = static(default=())
+
+    def __post_init__(self) -> None:
+        self._require("max_steps", 1, whole=True)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Any]:
+        state = self.mdp.sample_start(key)
+        return self.observe(state), (state, jnp.int32(0))
+
+    def step(self, key: PRNGKeyArray, state: Any, action: Array) -> Transition:
+        successor, reward, terminated = self.mdp.sample(key, state[0], action)
+        time = state[1] + 1
+        obs = self.observe(successor)
+        return Transition(obs, (successor, time), reward, terminated, time >= self.max_steps)
+
+    def observe(self, state: Array) -> Any:
+        if self.observations is None:
+            return state
+        return jax.tree.map(lambda rows: jnp.asarray(rows)[state], self.observations)
+
+    def action_space(self) -> Discrete:
+        return Discrete(self.mdp.num_actions)
+
+    def action_mask(self, obs: Any, state: Any) -> Array:
+        allowed = jnp.asarray(self.mdp.allowed)
+        if state is not None:
+            return allowed[state[0]]
+        if self.observations is None:
+            return allowed[obs]
+
+        # With only features to go on, allow what every state that looks the same allows.
+        def matches(rows: Array, seen: Array) -> Array:
+            return (rows == seen[None]).reshape(len(rows), -1).all(1)
+
+        alike = jnp.stack(jax.tree.leaves(jax.tree.map(matches, self.observations, obs))).all(0)
+        return jnp.all(allowed | ~(alike & ~self.mdp.terminal)[:, None], axis=0)
+
+    def categories(self) -> Any:
+        return None if self.num_indices is None else Discrete(self.num_indices)
+
+    def time_limit(self) -> Any:
+        return self.max_steps
+
+    def label(self) -> str | None:
+        return self.name
+
+    def _settings(self) -> dict[str, Any]:
+        return {"max_steps": self.max_steps}
+
+
+def from_mdp(
+    mdp: MDP, *, max_steps: int, observations: ArrayLike | Callable[[Array], Any] | None = None
+) -> Env:
+    """Sample episodes of at most `max_steps` steps from a model.
+
+    The learner sees the state's index unless `observations` maps states to features, as a
+    function or as an array with one row per state. One integer per state is again an index,
+    which is how to make states look alike.
+    """
+    if not isinstance(mdp, MDP):
+        raise ValueError(f"mdp must be a pi.MDP, got {type(mdp).__name__}")
+    if observations is None:
+        return MDPEnv(mdp, max_steps, None, mdp.num_states)
+    if callable(observations):
+        table = jax.vmap(observations)(jnp.arange(mdp.num_states))
+    else:
+        table = jnp.asarray(observations)
+        if table.shape[:1] != (mdp.num_states,):
+            raise ValueError(
+                f"observations has shape {table.shape}; expected {mdp.num_states} rows, one per state"
+            )
+    is_index = isinstance(table, jax.Array) and table.ndim == 1 and table.dtype.kind in "iu"
+    is_index = is_index and int(table.min()) >= 0
+    return MDPEnv(mdp, max_steps, table, int(table.max()) + 1 if is_index else None)

@@ -1,0 +1,149 @@
+"""TD, Monte Carlo, n-step and λ-returns, and what is built on them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from pi_jax.checks import check_number, check_same_shape
+from pi_jax.returns.recurrence import Link, backward, estimator, is_last_step
+
+# NumPy or JAX arrays of shape [time, *batch], and Python or traced scalars.
+Steps = Any
+Scalar = Any
+Returns = Float[Array, "time *batch"]
+
+
+@estimator
+def td_returns(
+    rewards: Steps,
+    next_values: Steps,
+    *,
+    terminated: Steps,
+    truncated: Steps,
+    gamma: Scalar,
+    stop_gradient: bool = True,
+) -> Returns:
+    """G_t = r_t + γ V'_t, with V'_t = 0 at a termination."""
+    return Link(rewards, gamma, terminated).apply(next_values)
+
+
+@estimator
+def mc_returns(
+    rewards: Steps,
+    next_values: Steps,
+    *,
+    terminated: Steps,
+    truncated: Steps,
+    gamma: Scalar,
+    stop_gradient: bool = True,
+) -> Returns:
+    """G_t = r_t + γ G_{t+1}, or the TD return where the episode or the rollout ends.
+
+    `next_values` is read only at a truncation and at the last step.
+    """
+
+    def link(reward: Array, value: Array, terminal: Array, limit: Array, last: Array) -> Link:
+        ends = terminal | limit | last
+        return Link(Link(reward, gamma, terminal | ~ends).apply(value), gamma, ends)
+
+    return backward(link, rewards, next_values, terminated, truncated, is_last_step(rewards))
+
+
+@estimator
+def lambda_returns(
+    rewards: Steps,
+    next_values: Steps,
+    *,
+    terminated: Steps,
+    truncated: Steps,
+    gamma: Scalar,
+    lam: Scalar,
+    stop_gradient: bool = True,
+) -> Returns:
+    """G_t = r_t + γ ((1 - λ) V'_t + λ G_{t+1}), or the TD return at an end.
+
+    Sutton & Barto, Reinforcement Learning: An Introduction, 2nd edition, chapter 12.
+    """
+
+    def link(reward: Array, value: Array, terminal: Array, limit: Array, last: Array) -> Link:
+        ends = terminal | limit | last
+        bootstrap = Link(reward, gamma * jnp.where(ends, 1, 1 - lam), terminal)
+        return Link(bootstrap.apply(value), gamma * lam, ends)
+
+    return backward(link, rewards, next_values, terminated, truncated, is_last_step(rewards))
+
+
+@estimator
+def n_step_returns(
+    rewards: Steps,
+    next_values: Steps,
+    *,
+    terminated: Steps,
+    truncated: Steps,
+    gamma: Scalar,
+    n: Scalar,
+    stop_gradient: bool = True,
+) -> Returns:
+    """G_t = r_t + ... + γ^(n-1) r_{t+n-1} + γ^n V'_{t+n-1}, or Monte Carlo if an end comes sooner.
+
+    Windows of 1, 2, 4, ... steps are joined along the binary digits of n. That takes log n
+    passes (log T for a traced n) and subtracts nothing, so large returns keep their digits.
+    """
+    ends = terminated | truncated | is_last_step(rewards)
+    window = Link(Link(rewards, gamma, terminated | ~ends).apply(next_values), gamma, ends)
+    # Rolling wraps around, but a window that reaches the last step is cut before it can.
+    returns = jnp.roll(next_values, 1, axis=0)
+    is_known = isinstance(n, int)
+    n = n if is_known else jnp.clip(n, 1, len(rewards))
+    for digit in range((n if is_known else len(rewards)).bit_length()):
+        size = 1 << digit
+        longer = window.apply(jnp.roll(returns, -size, axis=0))
+        returns = jnp.where((n & size) > 0, longer, returns)
+        offset, cut = (jnp.roll(x, -size, axis=0) for x in (window.offset, window.cut))
+        window = window.then(Link(offset, window.factor, cut))
+    return returns
+
+
+@estimator
+def gae(
+    rewards: Steps,
+    values: Steps,
+    next_values: Steps,
+    *,
+    terminated: Steps,
+    truncated: Steps,
+    gamma: Scalar,
+    lam: Scalar,
+    stop_gradient: bool = True,
+) -> Returns:
+    """Generalized advantage estimates (Schulman et al., 2016): the λ-return less V(s_t)."""
+    ends = {"terminated": terminated, "truncated": truncated}
+    returns = lambda_returns(
+        rewards, next_values, **ends, gamma=gamma, lam=lam, stop_gradient=False
+    )
+    return returns - values
+
+
+def z_estimates(
+    returns: Steps, baselines: Steps, actions: Steps, probs: Steps, *, stop_gradient: bool = True
+) -> Float[Array, "*batch actions"]:
+    """Z(s, a) = 1{a = a_t} (G_t - b(s_t)) / π(a | s_t), an estimate of Q^π - b for every action.
+
+    `probs` is π(· | s_t), with actions on its last axis. `baselines` may be one number.
+    """
+    returns, baselines, actions, probs = map(jnp.asarray, (returns, baselines, actions, probs))
+    check_same_shape(returns=returns, actions=actions)
+    if baselines.ndim:
+        check_same_shape(returns=returns, baselines=baselines)
+    if probs.shape[:-1] != returns.shape or probs.ndim == 0:
+        raise ValueError(
+            f"probs has shape {probs.shape}, not returns' {returns.shape} + (actions,)"
+        )
+    check_number("actions", actions, 0, probs.shape[-1] - 1, whole=True)
+    advantages = returns.astype(jnp.promote_types(returns.dtype, jnp.float32)) - baselines
+    taken = jax.nn.one_hot(actions.astype(int), probs.shape[-1], dtype=bool)
+    z = jnp.where(taken, advantages[..., None] / jnp.where(taken, probs, 1), 0)
+    return lax.stop_gradient(z) if stop_gradient else z

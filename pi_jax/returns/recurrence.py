@@ -1,0 +1,123 @@
+"""The backward recurrence behind every estimator, and the checks that they share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from pi_jax.checks import check_number, check_same_shape
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Longer rollouts are summed in blocks, which keeps float32 accurate and the loops short.
+_LONGEST_PLAIN_SCAN = 2048
+_BLOCK = 50
+
+_FLAGS = ("terminated", "truncated")
+_SCALARS: dict[str, Callable[[str, Any], None]] = {
+    "gamma": functools.partial(check_number, low=0, high=1),
+    "lam": functools.partial(check_number, low=0, high=1),
+    "n": functools.partial(check_number, low=1, whole=True),
+    "max_ratio": functools.partial(check_number, positive=True, infinite=True),
+    "max_trace": functools.partial(check_number, positive=True, infinite=True),
+}
+
+
+class Link(NamedTuple):
+    """The map from a later return G to `offset + factor * G`, or to `offset` where `cut`."""
+
+    offset: Array
+    factor: Any
+    cut: Array
+
+    def apply(self, later: Array) -> Array:
+        # Selecting, where multiplying by 0 would not, keeps a NaN inside its own episode.
+        return self.offset + self.factor * jnp.where(self.cut, 0, later)
+
+    def then(self, later: "Link") -> "Link":
+        return Link(self.apply(later.offset), self.factor * later.factor, self.cut | later.cut)
+
+
+def backward(link: Callable[..., Link], *arrays: Array) -> Array:
+    """Solve G_t = link(*arrays_t).apply(G_{t+1}). The first array gives shape and dtype.
+
+    `link` must cut at the last step. It runs inside the loop, so each array is read once.
+    """
+    if len(arrays[0]) > _LONGEST_PLAIN_SCAN:
+        return _backward_in_blocks(link(*arrays))
+    return _scan(link, jnp.zeros(arrays[0].shape[1:], arrays[0].dtype), arrays)
+
+
+def _scan(link: Callable[..., Link], last: Array, arrays: Any) -> Array:
+    def step(later: Array, row: Any) -> tuple[Array, Array]:
+        current = link(*row).apply(later)
+        return current, current
+
+    return lax.scan(step, last, arrays, reverse=True)[1]
+
+
+def _backward_in_blocks(links: Link) -> Array:
+    length, *batch = links.offset.shape
+    padding = -length % _BLOCK
+
+    def side_by_side(array: Any) -> Array:
+        array = jnp.broadcast_to(array, links.offset.shape)
+        array = jnp.pad(array, [(padding, 0)] + [(0, 0)] * len(batch))
+        return array.reshape(len(array) // _BLOCK, _BLOCK, *batch).swapaxes(0, 1)
+
+    rows = jax.tree.map(side_by_side, links)
+    identity = Link(*(jnp.full_like(row[0], x) for row, x in zip(rows, (0, 1, 0), strict=True)))
+    blocks, _ = lax.scan(lambda later, row: (row.then(later), None), identity, rows, reverse=True)
+    after_each_block = jnp.roll(backward(Link, *blocks), -1, axis=0)
+    returns = _scan(Link, after_each_block, rows).swapaxes(0, 1)
+    return returns.reshape(length + padding, *batch)[padding:]
+
+
+def is_last_step(array: Array) -> Array:
+    """True at the rollout's end, shaped to broadcast against `array`."""
+    return (jnp.arange(len(array)) == len(array) - 1).reshape(-1, *[1] * (array.ndim - 1))
+
+
+def estimator(function: Callable[P, R]) -> Callable[P, R]:
+    """Check an estimator's arguments, cast them, compile it and apply `stop_gradient`.
+
+    Flags arrive as booleans, and everything else in one float type of 32 bits or more.
+    """
+    signature = inspect.signature(function)
+
+    @functools.partial(jax.jit, static_argnums=(2, 3))
+    def compiled(arrays: dict[str, Array], scalars: Any, n: int | None, stop: bool) -> R:
+        floats = [array for name, array in arrays.items() if name not in _FLAGS]
+        dtype = functools.reduce(jnp.promote_types, (x.dtype for x in floats), jnp.float32)
+        types = dict.fromkeys(_FLAGS, bool) | {"n": int}
+        cast = {name: x.astype(types.get(name, dtype)) for name, x in (arrays | scalars).items()}
+        result = function(**cast, **({} if n is None else {"n": n}))  # type: ignore[call-arg,arg-type]
+        return lax.stop_gradient(result) if stop else result
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        arrays = signature.bind(*args, **kwargs).arguments
+        stop = bool(arrays.pop("stop_gradient", True))
+        scalars = {name: arrays.pop(name) for name in _SCALARS if name in arrays}
+        for name, value in scalars.items():
+            _SCALARS[name](name, value)
+            if np.ndim(value):
+                raise ValueError(f"{name} must be a scalar; vmap over it to try several values")
+        arrays = {k: x if hasattr(x, "dtype") else jnp.asarray(x) for k, x in arrays.items()}
+        check_same_shape(**arrays)
+        name, first = next(iter(arrays.items()))
+        if first.ndim == 0:
+            raise ValueError(f"{name} needs time on axis 0, but it is a scalar")
+        # A known n lets the compiler skip the window sizes that it does not need.
+        known_n = "n" in scalars and not isinstance(scalars["n"], jax.Array)
+        n = min(int(scalars.pop("n")), max(len(first), 1)) if known_n else None
+        return compiled(arrays, scalars, n, stop)
+
+    return checked

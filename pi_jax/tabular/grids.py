@@ -1,0 +1,83 @@
+"""Built-in models on a grid. States are the cells, row by row."""
+
+from typing import Any
+
+import numpy as np
+
+from pi_jax.checks import check_number
+from pi_jax.tabular.mdp import MDP
+
+MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
+_DEFAULT_MAP = """
+    S...#...
+    .#..#.H.
+    .#......
+    .H.##.#.
+    ......#G
+"""
+
+
+def gridworld(gamma: float = 0.9) -> MDP:
+    """Sutton & Barto, Example 3.5: 5 × 5, with two cells that pay and teleport."""
+    successors = _neighbours(np.zeros((5, 5), bool))
+    rewards = np.where(successors == np.arange(25)[:, None], -1.0, 0.0)
+    successors[1], rewards[1] = 21, 10
+    successors[3], rewards[3] = 13, 5
+    return _on_grid((5, 5), successors[..., None], np.ones((25, 4, 1)), rewards, gamma)
+
+
+def corner_gridworld(gamma: float = 1.0) -> MDP:
+    """Sutton & Barto, Example 4.1: 4 × 4, -1 a step until one of two corners."""
+    successors = _neighbours(np.zeros((4, 4), bool))[..., None]
+    terminal = np.isin(np.arange(16), (0, 15))
+    return _on_grid(
+        (4, 4), successors, np.ones((16, 4, 1)), -np.ones((16, 4)), gamma, terminal=terminal
+    )
+
+
+def slippery_grid(
+    text: str = _DEFAULT_MAP, slip: float = 0.2, step_reward: float = -0.01, gamma: float = 0.99
+) -> MDP:
+    """A map of S (start), G (goal, +1), H (hole, -1), # (wall), and . or F (floor).
+
+    Rows are separated by white space. A move goes to each side with probability `slip` / 2.
+    """
+    check_number("slip", slip, 0, 1)
+    rows = text.split()
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(rows[0]):
+            raise ValueError(f"map row {number} has {len(row)} cells, but row 1 has {len(rows[0])}")
+        if strange := set(row) - set("SGH#.F"):
+            raise ValueError(f"map row {number} has {min(strange)!r}; expected S, G, H, #, . or F")
+    if not rows:
+        raise ValueError("the map is empty")
+    grid = np.array([list(row) for row in rows])
+    cells = grid.ravel()
+    successors = _neighbours(grid == "#")[:, (np.arange(4)[:, None] + [0, 1, -1]) % 4]
+    probs = np.broadcast_to([1 - slip, slip / 2, slip / 2], successors.shape)
+    rewards = (step_reward + (cells == "G") - (cells == "H"))[successors]
+    starts = cells == "S"
+    return _on_grid(
+        grid.shape,
+        successors,
+        probs,
+        rewards,
+        gamma,
+        terminal=np.isin(cells, list("GH#")),
+        initial=starts / starts.sum() if starts.any() else None,
+    )
+
+
+def _neighbours(walls: np.ndarray) -> np.ndarray:
+    """[S, 4]: where each move leads. A wall or the edge keeps the agent in place."""
+    cells = np.arange(walls.size)
+    moved = (
+        np.array(np.unravel_index(cells, walls.shape))[..., None]
+        + np.transpose([*MOVES.values()])[:, None]
+    )
+    targets = np.ravel_multi_index(tuple(moved), walls.shape, mode="clip")
+    return np.where(walls.ravel()[targets], cells[:, None], targets)
+
+
+def _on_grid(shape: Any, *model: Any, **options: Any) -> MDP:
+    return MDP.from_successors(*model, action_names=list(MOVES), grid_shape=shape, **options)

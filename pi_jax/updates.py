@@ -1,0 +1,144 @@
+"""Improve: minibatch gradient steps on the objective and on the critic's error."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from pi_jax.agents import Agent
+from pi_jax.config import Config
+from pi_jax.distributions import Distribution
+from pi_jax.objectives import log_ratio
+from pi_jax.shuffling import permutations
+from pi_jax.state import State
+from pi_jax.tracing import typed_like, where_rows
+
+_USUAL_EPSILON = 0.2
+
+
+class Samples(NamedTuple):
+    """What the update needs of each step. The leading axes are [steps, envs] or [samples]."""
+
+    features: Any
+    mask: Bool[Array, "*samples actions"] | None
+    policy: Distribution
+    action: Array
+    advantage: Float[Array, "*samples"]
+    target: Float[Array, "*samples"]
+    weight: Float[Array, "*samples"] | None  # with mean 1 over the rollout; None if all are 1
+    ends: Bool[Array, "*samples"]
+
+
+def init_optimizers(config: Config, params: dict[str, Any]) -> dict[str, Any]:
+    if config.critic_learning_rate is not None and params["critic"] is None:
+        raise ValueError('critic_learning_rate needs a network with a submodule named "critic"')
+    optimizers = _optimizers(config, 0.0)
+    state = {part: optimizers[part].init(params[part]) for part in params}
+    return typed_like(state, state)
+
+
+def _optimizers(config: Config, progress: Any) -> dict[str, Any]:
+    rates = {"actor": config.learning_rate, "critic": config.critic_learning_rate}
+    optimizers = {}
+    for part, rate in rates.items():
+        rate = config.learning_rate if rate is None else rate
+        optimizers[part] = config.optimizer(rate * (1 - config.lr_decay * progress))
+        if not isinstance(optimizers[part], optax.GradientTransformation):
+            raise ValueError("optimizer must map a learning rate to an Optax transformation")
+    return optimizers
+
+
+def improve(
+    config: Config, state: State, agent: Agent, samples: Samples, memory: Any, key: PRNGKeyArray
+) -> tuple[State, dict[str, Array]]:
+    """Run every epoch on one rollout. `memory` is the policy's at the rollout's start."""
+    progress = jnp.minimum(state.iteration / float(config.num_iterations), 1)
+    optimizers = _optimizers(config, progress)
+    entropy_coef = config.entropy_coef * (1 - config.entropy_decay * progress)
+    epsilon = getattr(config.objective, "epsilon", _USUAL_EPSILON)
+
+    def loss(params: Any, batch: Samples, memory: Any) -> tuple[Array, dict[str, Array]]:
+        policy, values = _replay(agent.replace(params=params), batch, memory)
+        old, actions = batch.policy, batch.action
+        terms = {
+            "actor_loss": -config.objective(
+                policy, old, actions, batch.advantage, state.objective_state
+            ),
+            "critic_loss": 0.5 * (values - batch.target) ** 2,
+            "entropy": policy.entropy(),
+            "kl": old.kl(policy),
+            "clip_fraction": 1.0
+            * (jnp.abs(jnp.exp(log_ratio(policy, old, actions)) - 1) > epsilon),
+        }
+        terms = {name: _weighted(term, batch.weight) for name, term in terms.items()}
+        total = terms["actor_loss"] + terms["critic_loss"] - entropy_coef * terms["entropy"]
+        return total.mean(), terms
+
+    def gradient_step(carry: Any, indices: Array) -> tuple[Any, dict[str, Array]]:
+        params, optimizer_state = map(dict, carry)
+        gradients, terms = jax.grad(loss, has_aux=True)(params, *_take(samples, memory, indices))
+        norms = []
+        # Clipped apart, so that a critic with large errors cannot drown the actor's gradient.
+        for part, optimizer in optimizers.items():
+            norms.append(_norm(gradients[part]))
+            clipped = optax.tree.scale(
+                jnp.minimum(1, config.max_grad_norm / norms[-1]), gradients[part]
+            )
+            change, optimizer_state[part] = optimizer.update(
+                clipped, optimizer_state[part], params[part]
+            )
+            params[part] = optax.apply_updates(params[part], change)
+        means = jnp.stack(list(terms.values())).reshape(len(terms), -1).mean(1)
+        return typed_like((params, optimizer_state), carry), (
+            dict(zip(terms, means, strict=True)) | {"grad_norm": jnp.hypot(*norms)}
+        )
+
+    if memory is None:
+        samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
+    order = permutations(key, config.num_epochs, samples.target.shape[-1])
+    minibatches = order.reshape(config.num_epochs * config.num_minibatches, -1)
+    carry, diagnostics = lax.scan(gradient_step, (state.params, state.optimizer_state), minibatches)
+    params, optimizer_state = carry
+
+    # The compiler drops this pass unless the objective reads the KL.
+    policy, _ = _replay(agent.replace(params=params), samples, memory)
+    kl = _weighted(samples.policy.kl(policy), samples.weight).mean()
+    objective_state = config.objective.next_state(state.objective_state, kl)
+    state = state.replace(
+        params=params,
+        optimizer_state=optimizer_state,
+        objective_state=typed_like(objective_state, state.objective_state),
+    )
+    return state, jax.tree.map(jnp.mean, diagnostics)
+
+
+def _take(samples: Samples, memory: Any, indices: Array) -> tuple[Samples, Any]:
+    """A minibatch of single steps or, for a recurrent network, of whole sequences."""
+    rows = (indices,) if memory is None else (slice(None), indices)
+    taken = jax.tree.map(
+        lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), samples
+    )
+    return taken, jax.tree.map(lambda x: x[indices], memory)
+
+
+def _replay(agent: Agent, batch: Samples, memory: Any) -> tuple[Distribution, Array]:
+    """The policy and values on collected steps, with the memory reset as it was in the rollout."""
+    if memory is None:
+        return agent.forward(batch.features, None, batch.mask)[:2]
+
+    def step(memory: Any, row: Samples) -> tuple[Any, tuple[Distribution, Array]]:
+        policy, values, memory = agent.forward(row.features, memory, row.mask)
+        return where_rows(row.ends, agent.fresh_memory(len(values)), memory), (policy, values)
+
+    return lax.scan(step, memory, batch)[1]
+
+
+def _weighted(values: Array, weights: Array | None) -> Array:
+    return values if weights is None else values * weights
+
+
+def _norm(tree: Any) -> Array:
+    return jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(tree)))
