@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from pi_jax.checks import check_number, check_same_shape
-from pi_jax.returns.recurrence import Link, backward, estimator, is_last_step
+from pi_jax.returns.recurrence import Link, backward, estimator, is_last_step, windows
 
 # NumPy or JAX arrays of shape [time, *batch], and Python or traced scalars.
 Steps = Any
@@ -89,22 +89,12 @@ def n_step_returns(
 ) -> Returns:
     """G_t = r_t + ... + γ^(n-1) r_{t+n-1} + γ^n V'_{t+n-1}, or Monte Carlo if an end comes sooner.
 
-    Windows of 1, 2, 4, ... steps are joined along the binary digits of n. That takes log n
-    passes (log T for a traced n) and subtracts nothing, so large returns keep their digits.
+    With time cut into blocks of n, every window is the end of one block and the start of the
+    next. That takes two passes for any n and subtracts nothing, so large returns keep their digits.
     """
     ends = terminated | truncated | is_last_step(rewards)
-    window = Link(Link(rewards, gamma, terminated | ~ends).apply(next_values), gamma, ends)
-    # Rolling wraps around, but a window that reaches the last step is cut before it can.
-    returns = jnp.roll(next_values, 1, axis=0)
-    is_known = isinstance(n, int)
-    n = n if is_known else jnp.clip(n, 1, len(rewards))
-    for digit in range((n if is_known else len(rewards)).bit_length()):
-        size = 1 << digit
-        longer = window.apply(jnp.roll(returns, -size, axis=0))
-        returns = jnp.where((n & size) > 0, longer, returns)
-        offset, cut = (jnp.roll(x, -size, axis=0) for x in (window.offset, window.cut))
-        window = window.then(Link(offset, window.factor, cut))
-    return returns
+    links = Link(Link(rewards, gamma, terminated | ~ends).apply(next_values), gamma, ends)
+    return windows(links, next_values, n)
 
 
 @estimator

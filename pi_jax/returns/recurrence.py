@@ -64,20 +64,63 @@ def _scan(link: Callable[..., Link], last: Array, arrays: Any) -> Array:
 
 
 def _backward_in_blocks(links: Link) -> Array:
-    length, *batch = links.offset.shape
-    padding = -length % _BLOCK
-
-    def side_by_side(array: Any) -> Array:
-        array = jnp.broadcast_to(array, links.offset.shape)
-        array = jnp.pad(array, [(padding, 0)] + [(0, 0)] * len(batch))
-        return array.reshape(len(array) // _BLOCK, _BLOCK, *batch).swapaxes(0, 1)
-
-    rows = jax.tree.map(side_by_side, links)
-    identity = Link(*(jnp.full_like(row[0], x) for row, x in zip(rows, (0, 1, 0), strict=True)))
+    shape = links.offset.shape
+    rows = jax.tree.map(lambda x: _side_by_side(jnp.broadcast_to(x, shape), _BLOCK), links)
+    identity = _identity(jax.tree.map(lambda x: x[0], rows))
     blocks, _ = lax.scan(lambda later, row: (row.then(later), None), identity, rows, reverse=True)
     after_each_block = jnp.roll(backward(Link, *blocks), -1, axis=0)
-    returns = _scan(Link, after_each_block, rows).swapaxes(0, 1)
-    return returns.reshape(length + padding, *batch)[padding:]
+    return _end_to_end(_scan(Link, after_each_block, rows))[: shape[0]]
+
+
+def windows(links: Link, bootstraps: Array, n: Any) -> Array:
+    """Links t to t + n - 1, applied to `bootstraps[t + n - 1]`. The links share one factor."""
+    length, arrays = len(bootstraps), (links.offset, links.cut, bootstraps)
+    if not length:
+        return bootstraps
+    is_known = isinstance(n, int)
+    if is_known:
+        arrays = jax.tree.map(lambda x: _side_by_side(x, n), arrays)
+    offsets, cuts, bootstraps = arrays
+    n, times = jnp.clip(n, 1, length), jnp.arange(len(offsets))
+    identity = _identity(Link(offsets[0], links.factor, cuts[0]))
+
+    def unless_first(is_first: Array, link: Link) -> Link:
+        return jax.tree.map(functools.partial(jnp.where, is_first), identity, link)
+
+    def from_block_start(earlier: Link, row: Any) -> tuple[Link, Array]:
+        is_first, offset, cut, bootstrap = row
+        prefix = unless_first(is_first, earlier).then(Link(offset, links.factor, cut))
+        return prefix, prefix.apply(bootstrap)
+
+    def to_block_end(later: Link, row: Any) -> tuple[Link, Array]:
+        # The window of a block's first step is that block's last prefix, with nothing before it.
+        is_first, offset, cut, rest = row
+        suffix = unless_first(is_first, Link(offset, links.factor, cut).then(later))
+        return suffix, suffix.apply(rest)
+
+    prefixes = lax.scan(from_block_start, identity, (times % n == 0, offsets, cuts, bootstraps))[1]
+    if is_known:
+        rests = jnp.concatenate([prefixes[-1:], jnp.roll(prefixes[:-1], -1, axis=1)])
+    else:
+        rests = prefixes[jnp.minimum(times + n - 1, length - 1)]
+    rows = (times % n == 0, offsets, cuts, rests)
+    returns = lax.scan(to_block_end, identity, rows, reverse=True)[1]
+    return _end_to_end(returns)[:length] if is_known else returns
+
+
+def _identity(like: Link) -> Link:
+    return Link(*map(jnp.full_like, like, (0, 1, 0)))
+
+
+def _side_by_side(array: Array, size: int) -> Array:
+    """[time, ...] as [size, blocks, ...], so that one short loop serves every block."""
+    array = jnp.pad(array, [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1))
+    return array.reshape(len(array) // size, size, *array.shape[1:]).swapaxes(0, 1)
+
+
+def _end_to_end(array: Array) -> Array:
+    size, blocks, *batch = array.shape
+    return array.swapaxes(0, 1).reshape(size * blocks, *batch)
 
 
 def is_last_step(array: Array) -> Array:
@@ -115,7 +158,7 @@ def estimator(function: Callable[P, R]) -> Callable[P, R]:
         name, first = next(iter(arrays.items()))
         if first.ndim == 0:
             raise ValueError(f"{name} needs time on axis 0, but it is a scalar")
-        # A known n lets the compiler skip the window sizes that it does not need.
+        # A known n can set a shape, which makes the loops shorter.
         known_n = "n" in scalars and not isinstance(scalars["n"], jax.Array)
         n = min(int(scalars.pop("n")), max(len(first), 1)) if known_n else None
         return compiled(arrays, scalars, n, stop)
