@@ -59,7 +59,7 @@ def init(config: Config, key: PRNGKeyArray) -> State:
 @in_32_bits
 def step(config: Config, state: State) -> tuple[State, Metrics]:
     """One iteration."""
-    next_key, start_key, collect_key, improve_key = jax.random.split(_as_key(state.key), 4)
+    next_key, start_key, collect_key, improve_key = jax.random.split(key_of(state), 4)
     # The agent's normalisers stay fixed through the iteration, so the first ratio is 1.
     agent = agents.agent(config, state)
 
@@ -155,6 +155,10 @@ def _explained_variance(targets: Array, values: Array, weights: Array) -> Array:
     variance = weighted_variance(targets, weights)
     unexplained = weighted_variance(targets - values, weights)
     return (variance > 0) * (1 - unexplained / jnp.where(variance > 0, variance, 1))
+
+
+def key_of(state: State) -> PRNGKeyArray:
+    return _as_key(state.key)
 
 
 def _as_key(data: Array) -> PRNGKeyArray:

@@ -1,0 +1,47 @@
+"""TOML files that hold a config, a grid and a sweep's options."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomli_w
+
+OPTIONS = ("preset", "seeds", "seed", "eval_episodes", "eval_every")
+
+
+class ConfigFile(NamedTuple):
+    settings: dict[str, Any]  # plain values, by dotted path
+    grid: dict[str, list[Any]] | list[dict[str, Any]]
+    options: dict[str, Any]
+
+
+def read(path: Path) -> ConfigFile:
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+        grid = document.pop("grid", {})
+        settings = _by_path(document)
+        grid = [_by_path(point) for point in grid] if isinstance(grid, list) else _by_path(grid)
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    options = {name: settings.pop(name) for name in OPTIONS if name in settings}
+    return ConfigFile(settings, grid, options)
+
+
+def dumps(file: ConfigFile) -> str:
+    return tomli_w.dumps(file.options | file.settings | ({"grid": file.grid} if file.grid else {}))
+
+
+def _by_path(table: Any, prefix: str = "") -> dict[str, Any]:
+    """Flatten nested tables. `name` in a table, as in [env], is the value of the table itself."""
+    if not isinstance(table, dict):
+        raise ValueError(f"grid must be a table or a list of tables, got {table!r}")
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        path = (prefix + key.replace("-", "_")).removesuffix(".name")
+        entries = _by_path(value, f"{path}.") if isinstance(value, dict) else {path: value}
+        for repeated in entries.keys() & flat.keys():
+            raise ValueError(f"{repeated} is set twice")
+        flat |= entries
+    return flat

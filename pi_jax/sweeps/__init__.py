@@ -1,0 +1,1 @@
+"""Many runs at once: grids, blocks, devices, progress and results."""

@@ -1,0 +1,133 @@
+"""Run blocks of seeds, a chunk of iterations at a time, on a pool of threads."""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+import numpy as np
+
+from pi_jax.storage.shards import Arrays
+from pi_jax.sweeps import hardware
+from pi_jax.sweeps.ledger import InMemory, Ledger
+from pi_jax.sweeps.programs import LONGEST_CHUNK, Group
+
+_CHUNK_SECONDS = 0.25
+
+
+@dataclasses.dataclass
+class Block:
+    """Runs that share a call, and so are at the same iteration."""
+
+    group: Group
+    points: np.ndarray
+    seeds: np.ndarray
+    iteration: int
+    env_steps: np.ndarray
+    settings: Any = None
+    state: Any = None
+
+    def padded(self, array: np.ndarray) -> np.ndarray:
+        """A short block repeats its last run, so that it needs no compilation of its own."""
+        return array[np.minimum(np.arange(self.group.width), len(array) - 1)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Chunk:
+    block: Block
+    start: int
+    records: Arrays
+    began: float
+    is_last: bool
+
+
+def plan(groups: list[Group], ledger: Ledger, num_seeds: int) -> list[Block]:
+    """This process's share of the unfinished runs. A resumed sweep gets the same blocks again."""
+    blocks = []
+    for group in groups:
+        points = np.repeat(group.points, num_seeds)
+        seeds = np.tile(np.arange(num_seeds), len(group.points))
+        done = ledger.iterations[points, seeds]
+        for iteration in sorted(set(done.tolist()) - {group.config.num_iterations}, reverse=True):
+            rows = np.flatnonzero(done == iteration)
+            for part in np.split(rows, range(group.width, len(rows), group.width)):
+                steps = ledger.column("env_steps")[points[part], seeds[part], iteration - 1]
+                blocks.append(Block(group, points[part], seeds[part], iteration, steps))
+    return blocks[jax.process_index() :: jax.process_count()]
+
+
+def run(
+    blocks: list[Block],
+    ledger: Ledger,
+    is_evaluated: Callable[[Group], np.ndarray],
+    should_stop: Callable[[], bool],
+) -> Iterator[Chunk]:
+    """Train the blocks, entering each chunk in the ledger before yielding it."""
+    threads = hardware.num_threads()
+    pace: dict[Group, float] = {}
+
+    def begin(block: Block) -> Any:
+        block.group.compile()
+        block.settings = block.group.settings(block.padded(block.points))
+        if block.iteration:
+            block.state = block.group.resume(
+                jax.tree.map(block.padded, ledger.states(block.points, block.seeds))
+            )
+        return pool.submit(_advance, block, is_evaluated(block.group), pace)
+
+    # Twice as many blocks as threads take turns: memory stays bounded and the threads end together.
+    waiting, pool = iter(blocks), ThreadPoolExecutor(threads)
+    try:
+        running = {begin(block) for block in itertools.islice(waiting, 2 * threads)}
+        while running:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for chunk in (future.result() for future in done):
+                block = chunk.block
+                ledger.add(chunk.records, InMemory(block.state), chunk.start)
+                if chunk.is_last:
+                    block.state = block.settings = None
+                if should_stop():
+                    running = {future for future in running if not future.cancel()}
+                elif chunk.is_last:
+                    running |= {begin(block) for block in itertools.islice(waiting, 1)}
+                else:
+                    running.add(pool.submit(_advance, block, is_evaluated(block.group), pace))
+                yield chunk
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _advance(block: Block, evaluated: np.ndarray, pace: dict[Group, float]) -> Chunk:
+    """Take the block a fraction of a second further, or up to its next evaluation."""
+    group, start, size = block.group, block.iteration, len(block.seeds)
+    if block.state is None:
+        block.state = group.start(block.settings, block.padded(block.seeds))
+    stop = min(evaluated[evaluated > start], default=group.config.num_iterations)
+    count = int(max(min(_CHUNK_SECONDS * pace.get(group, 0), LONGEST_CHUNK, stop - start), 1))
+    group.programs.advance.result()  # so that compiling does not count as a slow pace
+    began = time.perf_counter()
+    block.state, metrics, diverged = group.advance(block.settings, block.state, count)
+    pace[group] = count / (time.perf_counter() - began)
+    block.iteration += count
+
+    metrics["eval_return"] = np.full((group.width, count), np.nan, np.float32)
+    if block.iteration in evaluated:
+        returns = group.evaluate(block.settings, block.state)
+        diverged = diverged | ~np.isfinite(returns)
+        metrics["eval_return"][:, -1] = np.where(diverged, np.nan, returns)
+    is_last = block.iteration == group.config.num_iterations
+    if is_last:
+        block.state = jax.tree.map(lambda x: np.array(x)[:size], block.state)
+
+    records = {name: values[:size] for name, values in metrics.items()}
+    # The device counts in 32 bits. Its differences are right even where it has wrapped.
+    before = block.env_steps[:, None]
+    added = np.diff(records["env_steps"], prepend=before.astype(np.int32))
+    records["env_steps"] = before + added.cumsum(1, np.int64)
+    block.env_steps = records["env_steps"][:, -1]
+    runs = {"points": block.points, "seeds": block.seeds, "diverged": diverged[:size]}
+    runs["iterations"] = np.full(size, block.iteration)
+    return Chunk(block, start, records | runs, began, is_last)

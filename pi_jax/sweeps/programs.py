@@ -1,0 +1,183 @@
+"""The three programs that a block of runs goes through: start, advance and evaluate."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from pi_jax import training
+from pi_jax.config import Config
+from pi_jax.evaluation import evaluate
+from pi_jax.sweeps import hardware, states
+
+LONGEST_CHUNK = 256
+# Far from the small indices that `split` uses, so evaluation shares no numbers with training.
+_EVALUATION_STREAM = 2**31 - 1
+
+
+class Group:
+    """Grid points that differ only in traced values, and so run on one compilation."""
+
+    def __init__(self, configs: dict[int, Config], num_seeds: int, key: Any, eval_episodes: int):
+        self.points = list(configs)
+        self.config = configs[self.points[0]]
+        self._key, self._eval_episodes = key, eval_episodes
+        self._rows = {point: row for row, point in enumerate(configs)}
+        columns = zip(*map(jax.tree.leaves, configs.values()), strict=True)
+        # Only values that differ get one copy per run; a large model is shared.
+        self._shared, self._varied = map(list, zip(*map(_shared_or_varied, columns), strict=True))
+        example = jax.tree.structure(self.config).unflatten(
+            varied[0] if shared is None else shared
+            for shared, varied in zip(self._shared, self._varied, strict=True)
+        )
+        # Tracing now finds a bad network or environment before anything compiles or is saved.
+        with jax.enable_x64(False):
+            self.layout = states.layout(example)
+            step = training.step.trace(example, self.layout)
+        self.metrics_layout = step.out_info[1]
+        self.run_bytes = hardware.bytes_touched(step.jaxpr.jaxpr)
+        width = hardware.runs_per_device(len(configs) * num_seeds, self.run_bytes)
+        self.width = width * jax.local_device_count()
+
+    @functools.cached_property
+    def programs(self) -> "Programs":
+        arguments = (self._shared, self._varied_rows(self.points[:1] * self.width), self._key)
+        leaves, structure = jax.tree.flatten(arguments)
+        shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        return _programs(jax.tree.structure(self.config), structure, shapes, self.width)
+
+    def compile(self) -> None:
+        """Begin compiling, in the background, all that the group will need."""
+        self.programs.compile(self.layout, self.metrics_layout, self._eval_episodes)
+
+    def settings(self, points: np.ndarray) -> tuple[Any, Any]:
+        """The config of a block, as the programs' first two arguments."""
+        return self._shared_on_devices, self.programs.spread(self._varied_rows(points))
+
+    def start(self, settings: Any, seeds: np.ndarray) -> dict[str, Any]:
+        seeds = self.programs.spread(seeds.astype(np.int32))
+        return self.programs.start.result()(*settings, seeds, self.programs.share(self._key))
+
+    def resume(self, saved: dict[str, np.ndarray]) -> dict[str, Any]:
+        # Packing checks the arrays against the layout, and restores those of size 0.
+        repack = jax.vmap(lambda arrays: states.unpack(states.pack(arrays, self.layout)))
+        return self.programs.spread(jax.device_get(repack(saved)))
+
+    def advance(self, settings: Any, state: Any, count: int) -> tuple[Any, Any, Any]:
+        """The state after `count` iterations, their metrics, and which runs have diverged."""
+        state, *report = self.programs.advance.result()(*settings, state, np.int32(count))
+        metrics, diverged = jax.device_get(report)
+        return state, {name: values[:, :count] for name, values in metrics.items()}, diverged
+
+    def evaluate(self, settings: Any, state: Any) -> np.ndarray:
+        program = self.programs.evaluate[self._eval_episodes].result()
+        return np.asarray(program(*settings, state, None))
+
+    @functools.cached_property
+    def _shared_on_devices(self) -> Any:
+        return self.programs.share(self._shared)
+
+    def _varied_rows(self, points: Any) -> list[Any]:
+        rows = [self._rows[point] for point in points]
+        return jax.tree.map(lambda values: values[rows], self._varied)
+
+
+def _shared_or_varied(values: tuple[Any, ...]) -> tuple[Any, Any]:
+    first = values[0]
+    is_shared = all(value is first or np.array_equal(value, first) for value in values)
+    array = np.asarray(first if is_shared else values)
+    if array.dtype.itemsize == 8:
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+    return (array, None) if is_shared else (None, array)
+
+
+@dataclasses.dataclass
+class Programs:
+    """Each takes the shared values, the varied ones, an argument per run and one for all."""
+
+    config_structure: Any
+    arguments: Any  # shapes of the shared values, the varied ones and the key
+    width: int
+    evaluate: dict[int, Future[Any]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._mesh = Mesh(np.array(jax.local_devices()), "runs")
+        self._shardings = [NamedSharding(self._mesh, PartitionSpec(*x)) for x in ((), ("runs",))]
+
+    def share(self, tree: Any) -> Any:
+        return jax.device_put(tree, self._shardings[0])
+
+    def spread(self, tree: Any) -> Any:
+        return jax.device_put(tree, self._shardings[1])
+
+    def compile(self, layout: Any, metrics_layout: Any, eval_episodes: int) -> None:
+        def start(config: Config, seed: Any, key: Any) -> Any:
+            return states.unpack(training.init(config, jax.random.fold_in(key, seed)))
+
+        def advance(config: Config, arrays: Any, count: Any) -> Any:
+            # The count is traced, so chunks can follow the clock without changing any number.
+            def iterate(index: Any, carry: Any) -> Any:
+                state, metrics = training.step(config, carry[0])
+                return state, jax.tree.map(lambda rows, x: rows.at[index].set(x), carry[1], metrics)
+
+            empty = jax.tree.map(lambda x: jnp.zeros(LONGEST_CHUNK, x.dtype), metrics_layout)
+            state, metrics = lax.fori_loop(0, count, iterate, (states.pack(arrays, layout), empty))
+            parameters = jnp.concatenate([x.ravel() for x in jax.tree.leaves(state.params)])
+            present = {name: x for name, x in vars(metrics).items() if x is not None}
+            return states.unpack(state), present, ~jnp.isfinite(parameters).all()
+
+        def score(config: Config, arrays: Any, _: None) -> Any:
+            state = states.pack(arrays, layout)
+            key = jax.random.fold_in(training.key_of(state), _EVALUATION_STREAM)
+            return evaluate(config, state, key, num_episodes=eval_episodes).mean()
+
+        one_state, integer = jax.eval_shape(states.unpack, layout), np.int32(0)
+        if not hasattr(self, "start"):
+            self.advance = self._compile(advance, one_state, integer)
+            self.start = self._compile(start, integer, self.arguments[2])
+        if eval_episodes and eval_episodes not in self.evaluate:
+            self.evaluate[eval_episodes] = self._compile(score, one_state, None)
+
+    def _compile(self, function: Callable[..., Any], per_run: Any, for_all: Any) -> Future[Any]:
+        @functools.wraps(function)
+        def one_run(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
+            leaves = (b if a is None else a for a, b in zip(shared, varied, strict=True))
+            return function(self.config_structure.unflatten(leaves), per_run, for_all)
+
+        def only_run(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
+            # Without vmap's extra axis, the program compiles sooner and runs faster.
+            varied, per_run = jax.tree.map(lambda x: x[0], (varied, per_run))
+            return jax.tree.map(lambda x: x[None], one_run(shared, varied, per_run, for_all))
+
+        block: Any = only_run
+        if self.width > self._mesh.size:
+            block = jax.vmap(one_run, (None, 0, 0, None))
+        shardings = tuple(self._shardings[i] for i in (0, 1, 1, 0))
+        if self._mesh.size > 1:
+            specs = tuple(sharding.spec for sharding in shardings)
+            block = jax.shard_map(
+                block, mesh=self._mesh, in_specs=specs, out_specs=specs[1], check_vma=False
+            )
+        rows = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((self.width, *x.shape), x.dtype), per_run
+        )
+        with jax.enable_x64(False):
+            program = jax.jit(block, in_shardings=shardings, out_shardings=shardings[1])
+            lowered = program.lower(*self.arguments[:2], rows, for_all)
+        compiler = ThreadPoolExecutor(1)
+        compiled = compiler.submit(lowered.compile)
+        compiler.shutdown(wait=False)
+        return compiled
+
+
+@functools.lru_cache(maxsize=32)
+def _programs(config_structure: Any, structure: Any, shapes: Any, width: int) -> Programs:
+    arguments = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
+    return Programs(config_structure, arguments, width)
