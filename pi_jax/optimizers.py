@@ -1,4 +1,7 @@
-"""Values for a config's `optimizer` slot: functions from a learning rate to a transformation."""
+"""Values for a config's `optimizer` slot: functions from a learning rate to a transformation.
+
+Both work on one flat vector, which takes a few operations where each layer would take its own.
+"""
 
 import optax
 from jaxtyping import ArrayLike
@@ -18,7 +21,7 @@ class Adam(Part):
         self._require("eps", positive=True)
 
     def __call__(self, learning_rate: ArrayLike) -> optax.GradientTransformation:
-        return optax.adam(learning_rate, self.b1, self.b2, self.eps)
+        return optax.flatten(optax.adam(learning_rate, self.b1, self.b2, self.eps))
 
 
 class SGD(Part):
@@ -28,4 +31,4 @@ class SGD(Part):
         self._require("momentum", 0, 1)
 
     def __call__(self, learning_rate: ArrayLike) -> optax.GradientTransformation:
-        return optax.sgd(learning_rate, self.momentum)
+        return optax.flatten(optax.sgd(learning_rate, self.momentum))

@@ -11,6 +11,7 @@ from pi_jax import agents, exact, returns, rollouts, updates
 from pi_jax.checks import check_same_shape
 from pi_jax.config import Config
 from pi_jax.normalization import Moments, standardize, weighted_mean, weighted_variance
+from pi_jax.randomness import own_key
 from pi_jax.rollouts import Rollout
 from pi_jax.state import Metrics, State
 from pi_jax.tracing import in_32_bits, typed_like
@@ -37,9 +38,9 @@ def init(config: Config, key: PRNGKeyArray) -> State:
     keys = jax.random.bits(key, (3, 2), jnp.uint32)
     reward_moments = Moments.empty() if config.normalize_rewards else None
     agent = agents.Agent(config.env, config.network, {}, None, reward_moments)
-    episodes = rollouts.start_episodes(agent, _as_key(keys[0]), config.num_envs)
+    episodes = rollouts.start_episodes(agent, own_key(keys[0]), config.num_envs)
     agent = agent.initialized(
-        _as_key(keys[1]), episodes.obs, episodes.memory, config.normalize_observations
+        own_key(keys[1]), episodes.obs, episodes.memory, config.normalize_observations
     )
     objective_state = config.objective.initial_state()
     return State(
@@ -59,7 +60,7 @@ def init(config: Config, key: PRNGKeyArray) -> State:
 @in_32_bits
 def step(config: Config, state: State) -> tuple[State, Metrics]:
     """One iteration."""
-    next_key, start_key, collect_key, improve_key = jax.random.split(key_of(state), 4)
+    next_key, start_key, collect_key, improve_key = jax.random.split(own_key(state.key), 4)
     # The agent's normalisers stay fixed through the iteration, so the first ratio is 1.
     agent = agents.agent(config, state)
 
@@ -155,11 +156,3 @@ def _explained_variance(targets: Array, values: Array, weights: Array) -> Array:
     variance = weighted_variance(targets, weights)
     unexplained = weighted_variance(targets - values, weights)
     return (variance > 0) * (1 - unexplained / jnp.where(variance > 0, variance, 1))
-
-
-def key_of(state: State) -> PRNGKeyArray:
-    return _as_key(state.key)
-
-
-def _as_key(data: Array) -> PRNGKeyArray:
-    return jax.random.wrap_key_data(data, impl="threefry2x32")

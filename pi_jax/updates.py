@@ -6,17 +6,19 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from pi_jax.agents import Agent
 from pi_jax.config import Config
 from pi_jax.distributions import Distribution
 from pi_jax.objectives import log_ratio
-from pi_jax.shuffling import permutations
+from pi_jax.randomness import permutations
 from pi_jax.state import State
 from pi_jax.tracing import typed_like, where_rows
 
 _USUAL_EPSILON = 0.2
+_TERMS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 
 
 class Samples(NamedTuple):
@@ -36,7 +38,7 @@ def init_optimizers(config: Config, params: dict[str, Any]) -> dict[str, Any]:
     if config.critic_learning_rate is not None and params["critic"] is None:
         raise ValueError('critic_learning_rate needs a network with a submodule named "critic"')
     optimizers = _optimizers(config, 0.0)
-    state = {part: optimizers[part].init(params[part]) for part in params}
+    state = {part: optimizers[part].init(x) for part, x in params.items() if x is not None}
     return typed_like(state, state)
 
 
@@ -77,12 +79,14 @@ def improve(
         total = terms["actor_loss"] + terms["critic_loss"] - entropy_coef * terms["entropy"]
         return total.mean(), terms
 
-    def gradient_step(carry: Any, indices: Array) -> tuple[Any, dict[str, Array]]:
+    def gradient_step(carry: Any, indices: Array) -> tuple[Any, Array]:
         params, optimizer_state = map(dict, carry)
         gradients, terms = jax.grad(loss, has_aux=True)(params, *_take(samples, memory, indices))
         norms = []
         # Clipped apart, so that a critic with large errors cannot drown the actor's gradient.
         for part, optimizer in optimizers.items():
+            if params[part] is None:
+                continue
             norms.append(_norm(gradients[part]))
             clipped = optax.tree.scale(
                 jnp.minimum(1, config.max_grad_norm / norms[-1]), gradients[part]
@@ -91,10 +95,9 @@ def improve(
                 clipped, optimizer_state[part], params[part]
             )
             params[part] = optax.apply_updates(params[part], change)
-        means = jnp.stack(list(terms.values())).reshape(len(terms), -1).mean(1)
-        return typed_like((params, optimizer_state), carry), (
-            dict(zip(terms, means, strict=True)) | {"grad_norm": jnp.hypot(*norms)}
-        )
+        # As one array, the diagnostics cost a few operations and not a few each.
+        means = jnp.stack([terms[name] for name in _TERMS]).reshape(len(_TERMS), -1).mean(1)
+        return typed_like((params, optimizer_state), carry), jnp.append(means, _norm(norms))
 
     if memory is None:
         samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
@@ -112,7 +115,7 @@ def improve(
         optimizer_state=optimizer_state,
         objective_state=typed_like(objective_state, state.objective_state),
     )
-    return state, jax.tree.map(jnp.mean, diagnostics)
+    return state, dict(zip((*_TERMS, "grad_norm"), diagnostics.mean(0), strict=True))
 
 
 def _take(samples: Samples, memory: Any, indices: Array) -> tuple[Samples, Any]:
@@ -141,4 +144,5 @@ def _weighted(values: Array, weights: Array | None) -> Array:
 
 
 def _norm(tree: Any) -> Array:
-    return jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(tree)))
+    flat = ravel_pytree(tree)[0]
+    return jnp.sqrt(jnp.vdot(flat, flat))

@@ -15,9 +15,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pi_jax import training
 from pi_jax.config import Config
 from pi_jax.evaluation import evaluate
+from pi_jax.randomness import own_key
 from pi_jax.sweeps import hardware, states
 
 LONGEST_CHUNK = 256
+# On a CPU, higher levels take twice as long to compile and run no faster.
+_COMPILER_OPTIONS = {"cpu": {"xla_backend_optimization_level": 1}}
 # Far from the small indices that `split` uses, so evaluation shares no numbers with training.
 _EVALUATION_STREAM = 2**31 - 1
 
@@ -135,7 +138,7 @@ class Programs:
 
         def score(config: Config, arrays: Any, _: None) -> Any:
             state = states.pack(arrays, layout)
-            key = jax.random.fold_in(training.key_of(state), _EVALUATION_STREAM)
+            key = jax.random.fold_in(own_key(state.key), _EVALUATION_STREAM)
             return evaluate(config, state, key, num_episodes=eval_episodes).mean()
 
         one_state, integer = jax.eval_shape(states.unpack, layout), np.int32(0)
@@ -172,7 +175,7 @@ class Programs:
             program = jax.jit(block, in_shardings=shardings, out_shardings=shardings[1])
             lowered = program.lower(*self.arguments[:2], rows, for_all)
         compiler = ThreadPoolExecutor(1)
-        compiled = compiler.submit(lowered.compile)
+        compiled = compiler.submit(lowered.compile, _COMPILER_OPTIONS.get(jax.default_backend()))
         compiler.shutdown(wait=False)
         return compiled
 

@@ -1,12 +1,23 @@
-"""Random permutations with no sort."""
+"""Keys that compile quickly, and permutations with no sort."""
 
 import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 _ROUNDS = 4
+
+
+def own_key(data: UInt32[Array, "2"]) -> PRNGKeyArray:
+    """A key for the training loop. Philox compiles several times sooner than JAX's default."""
+    return jax.random.wrap_key_data(data, impl="philox4x32")
+
+
+def env_keys(key: PRNGKeyArray, shape: tuple[int, ...]) -> PRNGKeyArray:
+    """Keys of JAX's default kind, the only one that all of `jax.random` accepts."""
+    data = jax.random.bits(key, (*shape, 2), jnp.uint32)
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
 def permutations(key: PRNGKeyArray, count: int, size: int) -> Int[Array, "count size"]:
