@@ -1,15 +1,18 @@
 """The two action distributions, on plain arrays with any leading batch axes."""
 
+import functools
 import math
 from typing import Self
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from pi_jax.checks import check_same_shape
 from pi_jax.parts import Part
 
+_FEW_ACTIONS = 8
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -28,7 +31,8 @@ class Categorical(Part):
         if mask is not None:
             mask = jnp.asarray(mask, bool)
             logits = jnp.where(mask | ~mask.any(-1, keepdims=True), logits, -jnp.inf)
-        vars(self)["logits"] = jax.nn.log_softmax(logits)
+        shifted = logits - _largest(lax.stop_gradient(logits))
+        vars(self)["logits"] = shifted - jnp.log(jnp.exp(shifted).sum(-1, keepdims=True))
 
     @classmethod
     def from_probs(cls, probs: ArrayLike) -> Self:
@@ -112,6 +116,13 @@ class Gaussian(Part):
 
     def from_noise(self, noise: Array) -> Float[Array, "*batch dimensions"]:
         return self.mean + jnp.exp(self.log_std) * noise
+
+
+def _largest(logits: Array) -> Array:
+    """The maximum over actions. Spelt out for a few, it fuses with its neighbours."""
+    if logits.shape[-1] > _FEW_ACTIONS:
+        return logits.max(-1, keepdims=True)
+    return functools.reduce(jnp.maximum, jnp.unstack(logits, axis=-1))[..., None]
 
 
 Distribution = Categorical | Gaussian

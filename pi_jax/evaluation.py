@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pi_jax import agents, rollouts
 from pi_jax.checks import check_count, check_number
 from pi_jax.config import Config
-from pi_jax.randomness import env_keys, own_key
 from pi_jax.state import Episodes, State
 from pi_jax.tracing import in_32_bits
 
@@ -42,11 +41,10 @@ def play_step(
     agent: agents.Agent, episodes: Episodes, key: PRNGKeyArray, greedy: bool
 ) -> tuple[Episodes, Array]:
     """One step of each episode, with no reset, and which episodes it ended."""
-    action_key, env_key = jax.random.split(key)
-    keys = env_keys(env_key, episodes.length.shape)
+    keys = jax.random.split(key, len(episodes.length) + 1)
     policy, _, memory, _ = rollouts.consult(agent, episodes)
-    actions = policy.mode() if greedy else policy.sample(action_key)
-    episodes, outcome = rollouts.advance(agent, episodes, keys, actions, memory, gamma=1.0)
+    actions = policy.mode() if greedy else policy.sample(keys[0])
+    episodes, outcome = rollouts.advance(agent, episodes, keys[1:], actions, memory, gamma=1.0)
     return episodes, outcome.terminated | outcome.truncated
 
 
@@ -69,7 +67,7 @@ def _evaluate(
         episodes, ends = play_step(agent, episodes, step_key, greedy)
         return episodes, running & ~ends, jnp.where(running, episodes.total_reward, returns)
 
-    start_key, play_key = jax.random.split(own_key(jax.random.bits(key, (2,), jnp.uint32)))
+    start_key, play_key = jax.random.split(key)
     episodes = rollouts.start_episodes(agent, start_key, num_episodes)
     carry = (episodes, jnp.ones(num_episodes, bool), jnp.zeros(num_episodes))
     return lax.while_loop(is_unfinished, step, carry)[2]

@@ -62,7 +62,8 @@ def _affine_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array
         kernel_gradient = lax.optimization_barrier(gradient.T @ inputs).T
     else:
         kernel_gradient = inputs.T @ gradient
-    bias_gradient = jnp.ones(len(gradient), gradient.dtype) @ gradient
+    # A product beats a sum. Ones made from the inputs are batched under vmap, saving a transpose.
+    bias_gradient = (1 + 0 * inputs[:, 0]) @ gradient
     return _product(gradient, kernel.T), kernel_gradient, bias_gradient
 
 

@@ -77,7 +77,8 @@ def _configure(preset: str, recipe: dict[str, Any], env: Any, overrides: dict[st
     config = Config(env=env, **_SHARED, **recipe)
     # Tuned values suit the network that they were tuned with, which has no memory.
     if not hasattr(overrides.get("network"), "initial_memory"):
-        config = config.replace(**_tuned().get(preset, {}).get(env.label(), {}))
+        tuned = dict(_tuned().get(preset, {}).get(env.label(), {}))
+        config = config.replace(network=MLP(**tuned.pop("network", {})), **tuned)
     implied: dict[str, Any] = {}
     if isinstance(env, MDPEnv):
         implied["gamma"] = env.mdp.gamma

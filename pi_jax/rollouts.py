@@ -11,7 +11,6 @@ from pi_jax.agents import Agent
 from pi_jax.distributions import Categorical, Distribution, Gaussian
 from pi_jax.envs import Discrete, Env, Transition
 from pi_jax.parts import Part
-from pi_jax.randomness import env_keys
 from pi_jax.state import Episodes
 from pi_jax.tracing import typed_like, where_rare
 
@@ -33,7 +32,7 @@ class Rollout(Part):
 
 
 def start_episodes(agent: Agent, key: PRNGKeyArray, num_envs: int) -> Episodes:
-    obs, env_state = jax.vmap(agent.env.reset)(env_keys(key, (num_envs,)))
+    obs, env_state = jax.vmap(agent.env.reset)(jax.random.split(key, num_envs))
     episodes = _episodes_at_start(agent, obs, env_state, num_envs)
     return typed_like(episodes, episodes)
 
@@ -79,7 +78,7 @@ def _checked_step(env: Env, key: PRNGKeyArray, state: Any, action: Array) -> Tra
 
 
 def collect(
-    agent: Agent, episodes: Episodes, key: PRNGKeyArray, num_steps: int, gamma: Any
+    agent: Agent, episodes: Episodes, keys: list[PRNGKeyArray], num_steps: int, gamma: Any
 ) -> tuple[Episodes, Rollout]:
     num_envs = len(episodes.length)
 
@@ -117,10 +116,10 @@ def collect(
         return where_rare(terminated | truncated, restarted, after), record
 
     # Random numbers cost far less in bulk than one step at a time.
-    noise_key, env_key = jax.random.split(key)
+    noise_key, env_key = keys
     family = Categorical if isinstance(agent.env.action_space(), Discrete) else Gaussian
     noise = family.noise(noise_key, (num_steps, num_envs, agent.num_outputs))
-    step_keys, reset_keys = env_keys(env_key, (2, num_steps, num_envs))
+    step_keys, reset_keys = jax.random.split(env_key, (2, num_steps, num_envs))
     episodes, rollout = lax.scan(step, episodes, (noise, step_keys, reset_keys))
 
     values = rollout.value

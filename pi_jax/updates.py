@@ -13,7 +13,7 @@ from pi_jax.agents import Agent
 from pi_jax.config import Config
 from pi_jax.distributions import Distribution
 from pi_jax.objectives import log_ratio
-from pi_jax.randomness import permutations
+from pi_jax.shuffling import permutations
 from pi_jax.state import State
 from pi_jax.tracing import typed_like, where_rows
 

@@ -15,8 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pi_jax import training
 from pi_jax.config import Config
 from pi_jax.evaluation import evaluate
-from pi_jax.randomness import own_key
-from pi_jax.sweeps import hardware, states
+from pi_jax.sweeps import cores, hardware, states
 
 LONGEST_CHUNK = 256
 # On a CPU, higher levels take twice as long to compile and run no faster.
@@ -48,13 +47,15 @@ class Group:
         self.run_bytes = hardware.bytes_touched(step.jaxpr.jaxpr)
         width = hardware.runs_per_device(len(configs) * num_seeds, self.run_bytes)
         self.width = width * jax.local_device_count()
+        self._cores = hardware.cores_to_keep_apart(len(configs) * num_seeds)
 
     @functools.cached_property
     def programs(self) -> "Programs":
         arguments = (self._shared, self._varied_rows(self.points[:1] * self.width), self._key)
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        return _programs(jax.tree.structure(self.config), structure, shapes, self.width)
+        config = jax.tree.structure(self.config)
+        return _programs(config, structure, shapes, self.width, self._cores)
 
     def compile(self) -> None:
         """Begin compiling, in the background, all that the group will need."""
@@ -108,6 +109,7 @@ class Programs:
     config_structure: Any
     arguments: Any  # shapes of the shared values, the varied ones and the key
     width: int
+    num_cores: int  # that each get a runtime of their own, or 0
     evaluate: dict[int, Future[Any]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -138,29 +140,30 @@ class Programs:
 
         def score(config: Config, arrays: Any, _: None) -> Any:
             state = states.pack(arrays, layout)
-            key = jax.random.fold_in(own_key(state.key), _EVALUATION_STREAM)
+            key = jax.random.fold_in(training.as_key(state.key), _EVALUATION_STREAM)
             return evaluate(config, state, key, num_episodes=eval_episodes).mean()
 
         one_state, integer = jax.eval_shape(states.unpack, layout), np.int32(0)
         if not hasattr(self, "start"):
-            self.advance = self._compile(advance, one_state, integer)
+            self.advance = self._compile(advance, one_state, integer, is_hot=True)
             self.start = self._compile(start, integer, self.arguments[2])
         if eval_episodes and eval_episodes not in self.evaluate:
             self.evaluate[eval_episodes] = self._compile(score, one_state, None)
 
-    def _compile(self, function: Callable[..., Any], per_run: Any, for_all: Any) -> Future[Any]:
+    def _compile(
+        self, function: Callable[..., Any], per_run: Any, for_all: Any, is_hot: bool = False
+    ) -> Future[Any]:
         @functools.wraps(function)
         def one_run(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
             leaves = (b if a is None else a for a, b in zip(shared, varied, strict=True))
             return function(self.config_structure.unflatten(leaves), per_run, for_all)
 
-        def only_run(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
-            # Without vmap's extra axis, the program compiles sooner and runs faster.
-            varied, per_run = jax.tree.map(lambda x: x[0], (varied, per_run))
-            return jax.tree.map(lambda x: x[None], one_run(shared, varied, per_run, for_all))
+        def in_turn(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
+            # Without vmap's extra axis, a program compiles sooner and large layers run faster.
+            return lax.map(lambda row: one_run(shared, *row, for_all), (varied, per_run))
 
-        block: Any = only_run
-        if self.width > self._mesh.size:
+        block: Any = in_turn
+        if self.width > self._mesh.size and (is_hot or jax.default_backend() != "cpu"):
             block = jax.vmap(one_run, (None, 0, 0, None))
         shardings = tuple(self._shardings[i] for i in (0, 1, 1, 0))
         if self._mesh.size > 1:
@@ -174,13 +177,21 @@ class Programs:
         with jax.enable_x64(False):
             program = jax.jit(block, in_shardings=shardings, out_shardings=shardings[1])
             lowered = program.lower(*self.arguments[:2], rows, for_all)
+
+        def finish() -> Any:
+            compiled = lowered.compile(_COMPILER_OPTIONS.get(jax.default_backend()))
+            # A program that calls back into Python cannot be copied to another runtime.
+            if is_hot and self.num_cores and "callback" not in lowered.as_text():
+                return cores.on_a_free_core(compiled, self.num_cores)
+            return compiled
+
         compiler = ThreadPoolExecutor(1)
-        compiled = compiler.submit(lowered.compile, _COMPILER_OPTIONS.get(jax.default_backend()))
+        compiled = compiler.submit(finish)
         compiler.shutdown(wait=False)
         return compiled
 
 
 @functools.lru_cache(maxsize=32)
-def _programs(config_structure: Any, structure: Any, shapes: Any, width: int) -> Programs:
+def _programs(config: Any, structure: Any, shapes: Any, width: int, num_cores: int) -> Programs:
     arguments = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-    return Programs(config_structure, arguments, width)
+    return Programs(config, arguments, width, num_cores)

@@ -98,7 +98,9 @@ class MDP(Part):
         # NumPy, where it can, compiles nothing and leaves no copies on the device.
         xp: Any = jnp if is_traced(given) else np
         floats = [x.dtype for x in (probs, rewards) if jnp.issubdtype(x.dtype, jnp.floating)]
-        dtype = jax.dtypes.canonicalize_dtype(jnp.result_type(np.float32, *floats or [np.float64]))
+        dtype = jax.dtypes.canonicalize_dtype(
+            float if not floats or np.float64 in floats else np.float32
+        )
         probs = xp.where(live[..., None], probs, 0).astype(dtype, copy=False)
         is_possible = probs > 0
         outcome_rewards = None

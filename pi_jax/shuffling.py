@@ -1,23 +1,12 @@
-"""Keys that compile quickly, and permutations with no sort."""
+"""Random permutations with no sort."""
 
 import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Int, PRNGKeyArray
 
 _ROUNDS = 4
-
-
-def own_key(data: UInt32[Array, "2"]) -> PRNGKeyArray:
-    """A key for the training loop. Philox compiles several times sooner than JAX's default."""
-    return jax.random.wrap_key_data(data, impl="philox4x32")
-
-
-def env_keys(key: PRNGKeyArray, shape: tuple[int, ...]) -> PRNGKeyArray:
-    """Keys of JAX's default kind, the only one that all of `jax.random` accepts."""
-    data = jax.random.bits(key, (*shape, 2), jnp.uint32)
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
 def permutations(key: PRNGKeyArray, count: int, size: int) -> Int[Array, "count size"]:
@@ -29,7 +18,9 @@ def permutations(key: PRNGKeyArray, count: int, size: int) -> Int[Array, "count 
     height = max(d for d in range(1, math.isqrt(size) + 1) if size % d == 0)
     width = size // height
     row, column = jnp.divmod(jnp.arange(size, dtype=jnp.uint32)[None], jnp.uint32(width))
-    for row_salt, column_salt in jax.random.bits(key, (_ROUNDS, 2, count, 1), jnp.uint32):
+    first, second = jax.random.key_data(key)[:2]
+    counters = jnp.arange(_ROUNDS * 2 * count, dtype=jnp.uint32).reshape(_ROUNDS, 2, count, 1)
+    for row_salt, column_salt in _scramble(_scramble(counters + first) ^ second):
         column = (column + _scramble(row ^ row_salt)) % width
         row = (row + _scramble(column ^ column_salt)) % height
     return (row * width + column).astype(jnp.int32)

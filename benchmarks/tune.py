@@ -1,0 +1,116 @@
+"""Find the presets' tuned values: python benchmarks/tune.py PRESET ENV [ENV ...]
+
+A random search on a few seeds, then its best points again on more. The winner goes into
+pi_jax/tuned.toml. benchmarks/scores.py reports on other seeds than these.
+"""
+
+import argparse
+import tomllib
+from pathlib import Path
+
+import jax
+import numpy as np
+import tomli_w
+
+import pi_jax as pi
+
+TUNED = Path(pi.__file__).with_name("tuned.toml")
+SEARCH_KEY, FINAL_KEY = 1000, 1001
+SMALL = {"hidden": [32, 32]}
+
+
+def shape(total_steps, num_envs, num_steps, num_epochs, num_minibatches, network=SMALL, **others):
+    return {name: value for name, value in locals().items() if name != "others"} | others
+
+
+def minatar(width):
+    network = {"hidden": [width, width], "activation": "relu"}
+    return shape(10_000_000, 64, 64, 2, 8, network, normalize_observations=False)
+
+
+# The fields that set shapes. The search tries each entry with every draw of the others.
+SHAPES = {
+    "ppo": {
+        "CartPole-v1": [shape(60_000, 16, 32, 4, 2)],
+        "Acrobot-v1": [shape(100_000, 16, 32, 3, 2), shape(100_000, 16, 64, 3, 4)],
+        "Pendulum-v1": [shape(200_000, 16, 64, 6, 4)],
+        "MountainCar-v0": [shape(250_000, 16, 16, 4, 2), shape(250_000, 16, 64, 6, 4)],
+        "MountainCarContinuous-v0": [shape(250_000, 16, 128, 4, 8)],
+        "Breakout-MinAtar": [minatar(64)],
+        "SpaceInvaders-MinAtar": [minatar(64)],
+        "Asterix-MinAtar": [minatar(64)],
+        "Freeway-MinAtar": [minatar(64)],
+    },
+    "kl_policy_iteration": {
+        "CartPole-v1": [shape(150_000, 16, 64, 4, 4)],
+        "Acrobot-v1": [shape(200_000, 32, 16, 4, 2)],
+        "Pendulum-v1": [shape(300_000, 32, 16, 4, 2)],
+    },
+}
+
+
+def draw(rng, preset, env):
+    """One point among the traced fields."""
+
+    def between(low, high):
+        return float(f"{np.exp(rng.uniform(np.log(low), np.log(high))):.2g}")
+
+    is_minatar = env.endswith("MinAtar")
+    rates = (1e-3, 8e-3) if is_minatar else (1.5e-3, 2e-2)
+    shortest = 0.15 if env == "Pendulum-v1" else 0.04 if env == "CartPole-v1" else 0.02
+    point = {
+        "learning_rate": between(*rates),
+        "critic_learning_rate": between(*rates),
+        "gamma": round(1 - between(shortest / 6, shortest), 4),
+    }
+    if preset == "kl_policy_iteration":
+        return point | {"objective.eta": between(0.03, 3)}
+    lam = round(1 - between(0.03, 0.3), 3)
+    return point | {
+        "estimator.lam": lam,
+        "critic_target.lam": lam,
+        "objective.epsilon": between(0.15, 0.4),
+        "entropy_coef": between(3e-3 if is_minatar else 3e-4, 0.06),
+        "entropy_decay": 1.0,
+    }
+
+
+def mean_scores(preset, env, candidates, key, num_seeds, share):
+    """The mean, unlike the IQM, counts every failed seed against a point."""
+    grid = [
+        point
+        | {"network": pi.MLP(**point["network"]), "total_steps": point["total_steps"] // share}
+        for point in candidates
+    ]
+    config, key = getattr(pi, preset)(env), jax.random.key(key)
+    options = {"num_seeds": num_seeds, "eval_episodes": 32, "progress": False}
+    return pi.sweep(config, key, grid=grid, **options).scores.mean(1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("preset", choices=SHAPES)
+    parser.add_argument("envs", nargs="+")
+    parser.add_argument("--points", type=int, default=32, help="draws for each shape")
+    parser.add_argument("--seeds", type=int, nargs=2, default=(3, 16), help="search, then final")
+    parser.add_argument("--finalists", type=int, default=4)
+    parser.add_argument("--share", type=int, default=1, help="train for 1/SHARE of the budget")
+    arguments = parser.parse_args()
+    preset, rng = arguments.preset, np.random.default_rng(0)
+    for env in arguments.envs:
+        draws = [draw(rng, preset, env) for _ in range(arguments.points)]
+        candidates = [fixed | point for fixed in SHAPES[preset][env] for point in draws]
+        stages = zip((SEARCH_KEY, FINAL_KEY), arguments.seeds, strict=True)
+        for key, num_seeds in (stage for stage in stages if stage[1]):
+            scores = mean_scores(preset, env, candidates, key, num_seeds, arguments.share)
+            best = np.argsort(-scores, kind="stable")[: arguments.finalists]
+            candidates = [candidates[index] for index in best]
+            for score, point in zip(scores[best], candidates, strict=True):
+                print(f"{env} {num_seeds} seeds {score:.1f}", *point.values(), flush=True)
+        tuned = tomllib.loads(TUNED.read_text("utf-8"))
+        tuned.setdefault(preset, {})[env] = candidates[0]
+        TUNED.write_text(f"# Written by benchmarks/tune.py.\n\n{tomli_w.dumps(tuned)}", "utf-8")
+
+
+if __name__ == "__main__":
+    main()

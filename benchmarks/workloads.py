@@ -1,0 +1,57 @@
+"""The training workloads, and the arithmetic that they cannot avoid."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+from timing import best_seconds
+
+from pi_jax.sweeps.hardware import num_threads
+
+EPOCHS = 4
+
+
+def workload(env, sizes, num_envs, num_steps, num_minibatches, seeds, iterations, **others):
+    """`sizes` are those of an observation and of the policy's output."""
+    shape = {"num_envs": num_envs, "num_steps": num_steps, "num_minibatches": num_minibatches}
+    shape |= {"num_epochs": EPOCHS, "total_steps": num_envs * num_steps * iterations}
+    network = {"hidden": (64, 64), "activation": "tanh"}
+    return {"env": env, "sizes": sizes, "shape": shape, "seeds": seeds} | network | others
+
+
+WORKLOADS = {
+    "small": workload("CartPole-v1", (4, 2), 4, 128, 4, 16, 100),
+    "wide": workload("CartPole-v1", (4, 2), 64, 64, 4, 8, 25),
+    "pixels": workload("Breakout-MinAtar", (400, 3), 64, 128, 8, 4, 12, activation="relu"),
+    "acrobot": workload("Acrobot-v1", (6, 3), 16, 64, 4, 12, 40),
+    "continuous": workload("Pendulum-v1", (3, 1), 32, 64, 8, 6, 40),
+    "256-wide": workload("CartPole-v1", (4, 2), 16, 128, 4, 4, 12, hidden=(256, 256)),
+    "256-seeds": workload("CartPole-v1", (4, 2), 4, 128, 4, 256, 8),
+}
+HEADLINE = ["small", "wide", "pixels"]
+
+
+def flops_per_step(workload):
+    """Both networks: one forward pass, then per epoch a forward and a backward one."""
+    inputs, outputs = workload["sizes"]
+    total = 0
+    for last in (outputs, 1):
+        layers = [2 * a * b for a, b in itertools.pairwise([inputs, *workload["hidden"], last])]
+        total += sum(layers) * (1 + 3 * EPOCHS) - EPOCHS * layers[0]  # the input needs no gradient
+    return total
+
+
+def flops_per_second():
+    """The best float32 matrix rate that we can get from all the cores, or all the devices."""
+    threads, rates = num_threads(), []
+    for size in (256, 512) if jax.default_backend() == "cpu" else (4096,):
+        square = jnp.eye(size)
+        power = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, y: y @ x, x))
+        with ThreadPoolExecutor(threads) as pool:
+
+            def everywhere(power=power, square=square, pool=pool):
+                return list(pool.map(lambda _: power(square).block_until_ready(), range(threads)))
+
+            rates.append(threads * 200 * size**3 / best_seconds(everywhere, repeats=5))
+    return max(rates) * jax.local_device_count()
