@@ -60,7 +60,6 @@ def draw(rng, preset, env):
     shortest = 0.15 if env == "Pendulum-v1" else 0.04 if env == "CartPole-v1" else 0.02
     point = {
         "learning_rate": between(*rates),
-        "critic_learning_rate": between(*rates),
         "gamma": round(1 - between(shortest / 6, shortest), 4),
     }
     if preset == "kl_policy_iteration":

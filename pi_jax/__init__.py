@@ -60,7 +60,6 @@ def __dir__() -> list[str]:
 
 if TYPE_CHECKING:
     from pi_jax import envs, plots, stats
-    from pi_jax.tabular import models
     from pi_jax.agents import Agent, agent
     from pi_jax.config import Config
     from pi_jax.distributions import Categorical, Gaussian
@@ -90,6 +89,7 @@ if TYPE_CHECKING:
     from pi_jax.sweeps.progress import Progress, TensorBoard
     from pi_jax.sweeps.results import Results
     from pi_jax.sweeps.run import sweep
+    from pi_jax.tabular import models
     from pi_jax.tabular.evaluation import evaluate_policy, evaluate_policy_iteratively
     from pi_jax.tabular.fastest import solve
     from pi_jax.tabular.mdp import MDP

@@ -1,6 +1,5 @@
 """Checks on what users hand over. Traced values pass, since only their shapes are known."""
 
-import difflib
 import math
 import numbers
 from collections.abc import Iterable
@@ -8,6 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
+
+from pi_jax.spelling import unknown
 
 
 def is_traced(*trees: Any) -> bool:
@@ -47,7 +48,7 @@ def check_number(
 
 def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
     """Return `value` as an int that can set a shape. 1e6 is accepted."""
-    if is_traced(value) or isinstance(value, np.ndarray | jax.Array) and value.ndim:
+    if is_traced(value) or (isinstance(value, np.ndarray | jax.Array) and value.ndim):
         raise ValueError(f"{name} sets a shape, so it must be one plain integer")
     check_number(name, value, low, high, whole=True)
     return int(value)
@@ -67,16 +68,3 @@ def check_same_shape(**arrays: Any) -> None:
             raise ValueError(
                 f"{name} has shape {np.shape(array)}, but {first} has shape {np.shape(reference)}"
             )
-
-
-def unknown(kind: str, name: Any, known: Iterable[str]) -> ValueError:
-    """The error for a misspelt name, with the nearest known one."""
-    by_lowercase = {option.lower(): option for option in known}
-    typed = str(name).lower()
-    nearest = difflib.get_close_matches(typed, by_lowercase, n=1, cutoff=0.7)
-    nearest = nearest or [option for option in by_lowercase if typed and typed in option]
-    if nearest:
-        hint = f"did you mean {by_lowercase[nearest[0]]!r}?"
-    else:
-        hint = "the choices are " + (", ".join(by_lowercase.values()) or "none")
-    return ValueError(f"unknown {kind} {name!r}; {hint}")

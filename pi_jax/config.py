@@ -7,10 +7,11 @@ import flax.linen as nn
 import numpy as np
 
 from pi_jax import envs
-from pi_jax.checks import check_choice, check_count, is_traced, unknown
+from pi_jax.checks import check_choice, check_count, is_traced
 from pi_jax.envs.mdp_adapter import MDPEnv
 from pi_jax.objectives import Objective
 from pi_jax.parts import Part, replace_paths, static
+from pi_jax.spelling import unknown
 
 _MAX_BATCH = 2**30
 _COUNTS = ("total_steps", "num_envs", "num_steps", "num_epochs", "num_minibatches")

@@ -7,7 +7,8 @@ from typing import Any, Self, dataclass_transform
 import jax
 import numpy as np
 
-from pi_jax.checks import check_number, unknown
+from pi_jax.checks import check_number
+from pi_jax.spelling import unknown
 
 
 def static(**field_options: Any) -> Any:

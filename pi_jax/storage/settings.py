@@ -1,7 +1,6 @@
 """A config as plain values, for files and flags, and back. Nothing that is read gets executed."""
 
 import ast
-import math
 import re
 from typing import Any
 
@@ -9,11 +8,12 @@ import jax
 import numpy as np
 
 from pi_jax import envs, estimators, networks, objectives, optimizers
-from pi_jax.checks import unknown
 from pi_jax.config import Config
 from pi_jax.fingerprints import fingerprint
 from pi_jax.parts import settings_of
 from pi_jax.presets import PRESETS
+from pi_jax.spelling import unknown
+from pi_jax.storage.text import literal
 
 _ESTIMATORS = (estimators.TD, estimators.MonteCarlo, estimators.NStep, estimators.Lambda)
 _SLOTS: dict[str, tuple[type, ...]] = {
@@ -30,7 +30,6 @@ _SLOTS: dict[str, tuple[type, ...]] = {
 }
 _BUILT_IN = {kind for kinds in _SLOTS.values() for kind in kinds}
 _SHORT_NAMES = {"mc": "montecarlo", "gae": "lambda", "kl": "klpenalty", "pg": "policygradient"}
-_WORDS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 _OWN = "<own "
 
 
@@ -96,14 +95,6 @@ def revive_value(path: str, value: Any) -> Any:
     return value
 
 
-def parse_text(text: str) -> Any:
-    """What a flag's text means: a number, true or false, a list of them, or else itself."""
-    try:
-        return _literal(ast.parse(text.strip(), mode="eval").body, bare_words=False)
-    except (SyntaxError, ValueError):
-        return text.strip()
-
-
 def _parse_slot(path: str, text: str) -> Any:
     """Read `Lambda`, `Lambda(0.9)` or `pi.Lambda(lam=0.9)`."""
     kinds = {kind.__name__.lower(): kind for kind in _SLOTS[path]}
@@ -115,20 +106,12 @@ def _parse_slot(path: str, text: str) -> Any:
         call = ast.parse(f"f({arguments if bracket else ')'}", mode="eval").body
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
             raise ValueError("expected one name and its arguments")
-        named = {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
+        named = {str(keyword.arg): literal(keyword.value) for keyword in call.keywords}
         fields = settings_of(kind())
         for field in sorted(named.keys() - fields.keys()):
             raise unknown("field", field, fields)
         if len(call.args) > len(fields):
             raise ValueError(f"its arguments are {', '.join(fields) or 'none'}")
-        return kind(*map(_literal, call.args), **named)
+        return kind(*map(literal, call.args), **named)
     except (SyntaxError, TypeError, ValueError) as error:
         raise ValueError(f"{path} = {text!r}: {getattr(error, 'msg', error)}") from None
-
-
-def _literal(node: ast.expr, bare_words: bool = True) -> Any:
-    if isinstance(node, ast.List | ast.Tuple):
-        return [_literal(item, bare_words) for item in node.elts]
-    if isinstance(node, ast.Name) and (bare_words or node.id.lower() in _WORDS):
-        return _WORDS.get(node.id.lower(), node.id)
-    return ast.literal_eval(node)

@@ -38,6 +38,7 @@ class Results:
         self.manifest, self._ledger, self._config_of = manifest, ledger, config_of
         seeds = slice(manifest.num_seeds)
         self.points: list[dict[str, Any]] = manifest.points  # in plain values
+        self.paths = list(dict.fromkeys(path for point in self.points for path in point))
         self.iterations = ledger.iterations[:, seeds]  # how many each run has done
         self.finished = ledger.finished[:, seeds]
         self.diverged = ledger.diverged[:, seeds]  # parameters or evaluation not finite
@@ -113,12 +114,26 @@ class Results:
     def summary(self, statistic: str = "iqm", confidence: float = 0.95) -> "pd.DataFrame":
         """One row for each point: the statistic of its finished seeds' `scores`, and its interval."""
         rows = []
-        for scores, diverged in zip(self.scores, self.diverged, strict=True):
-            known = scores[~np.isnan(scores)]
-            value, low, high = stats.interval(known, statistic, confidence=confidence)
-            counts = {"seeds": len(known), "diverged": np.flatnonzero(diverged).tolist()}
+        for point, diverged in enumerate(self.diverged):
+            value, low, high = self.interval(point, statistic, confidence)
+            counts = {
+                "seeds": self.finished[point].sum(),
+                "diverged": diverged.nonzero()[0].tolist(),
+            }
             rows.append({statistic: value, "low": low, "high": high} | counts)
         return self._grid_table.join(type(self._grid_table)(rows))
+
+    def interval(
+        self, point: int = 0, statistic: str = "iqm", confidence: float = 0.95
+    ) -> stats.Interval:
+        """The statistic of one point's finished seeds, with its bootstrap interval."""
+        scores = self.scores[point, self.finished[point]]
+        return stats.interval(scores, statistic, confidence=confidence)
+
+    def grid_values(self, paths: list[str] | None = None) -> list[dict[str, Any]]:
+        """Each point's value for every grid path. Where it sets none, that is the config's."""
+        full = (self.manifest.settings | point for point in self.points)
+        return [{path: point.get(path) for path in paths or self.paths} for point in full]
 
     def write_csv(self, path: Path) -> None:
         """Write `table()`, a piece at a time."""
@@ -138,11 +153,8 @@ class Results:
         def cell(value: Any) -> Any:
             return str(value) if isinstance(value, list) else value
 
-        # Where a point leaves a field alone, it has the config's value.
-        paths = dict.fromkeys(path for point in self.points for path in point)
-        full = [self.manifest.settings | point for point in self.points]
-        columns = {path: [cell(point.get(path)) for point in full] for path in paths}
-        return pd.DataFrame({"point": range(len(full))} | columns)
+        rows = enumerate(self.grid_values())
+        return pd.DataFrame({"point": i} | {k: cell(v) for k, v in row.items()} for i, row in rows)
 
     def _table(self, points: np.ndarray, seeds: np.ndarray) -> "pd.DataFrame":
         times = np.arange(self.eval_return.shape[2])

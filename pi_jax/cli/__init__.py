@@ -1,0 +1,19 @@
+"""The `pi-jax` command. Nothing here imports JAX until a subcommand runs, so help is quick."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from pi_jax.cli import arguments
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        name, command, dotted = arguments.parse(sys.argv[1:] if argv is None else argv)
+        importlib.import_module(f"pi_jax.cli.{name}_command").run(command, dotted)
+    except (ValueError, OSError, IndexError, ModuleNotFoundError, MemoryError) as error:
+        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        raise SystemExit(130) from None

@@ -1,0 +1,188 @@
+"""The subcommands and their flags. tyro makes the help from the docstrings."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+from tyro.conf import Positional, UseAppendAction, arg
+
+# Values stay text here. One parser reads flags, grids and files, and the config checks them.
+Count = Annotated[str | None, arg(metavar="N", help_behavior_hint="")]
+Number = Annotated[str | None, arg(metavar="X", help_behavior_hint="")]
+Name = Annotated[str | None, arg(metavar="NAME", help_behavior_hint="")]
+Switch = Annotated[str | None, arg(metavar="[true|false]", help_behavior_hint="")]
+File = Annotated[Path | None, arg(metavar="FILE", help_behavior_hint="")]
+Folder = Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")]
+
+
+@dataclasses.dataclass
+class Settings:
+    """Each defaults to the preset's value for the environment. A dotted flag reaches inside one,
+    as in --objective.epsilon 0.1, --network.hidden 256,256 or --env.gravity 5."""
+
+    total_steps: Count = None
+    """Environment steps for each seed, rounded down to whole iterations."""
+    num_envs: Count = None
+    """Parallel environments for each seed."""
+    num_steps: Count = None
+    """Steps in each environment per iteration."""
+    num_epochs: Count = None
+    """Passes over an iteration's samples."""
+    num_minibatches: Count = None
+    """Gradient steps per pass."""
+    gamma: Number = None
+    """The discount, from 0 to 1."""
+    learning_rate: Number = None
+    """The optimiser's step size."""
+    critic_learning_rate: Number = None
+    """The critic's own step size; by default the same."""
+    lr_decay: Number = None
+    """0 keeps the step size constant, and 1 takes it linearly to zero."""
+    entropy_coef: Number = None
+    """The weight of the entropy bonus."""
+    entropy_decay: Number = None
+    """As --lr-decay, for the entropy bonus."""
+    max_grad_norm: Number = None
+    """Each network's gradient is clipped to this norm."""
+    estimator: Name = None
+    """The actor's returns: TD, MonteCarlo, 'NStep(5)' or 'Lambda(0.95)'."""
+    critic_target: Name = None
+    """The critic's targets, with the same choices."""
+    baseline: Name = None
+    """critic, none, or a number."""
+    objective: Name = None
+    """'Clip(0.2)', 'KLPenalty(eta=1)', 'AdaptiveKL(0.01)' or PolicyGradient."""
+    network: Name = None
+    """MLP, CNN, GRU or Table."""
+    optimizer: Name = None
+    """Adam or SGD."""
+    unfinished: Name = None
+    """For episodes that outlast the rollout: bootstrap, drop or finish."""
+    normalize_observations: Switch = None
+    """Standardise observations by their running moments."""
+    normalize_rewards: Switch = None
+    """Scale rewards by the running size of returns."""
+    normalize_advantages: Switch = None
+    """Standardise each iteration's advantages."""
+    exact_scores: Switch = None
+    """On a built-in model, record the exact value, the gap to optimal and the critic's error."""
+
+
+@dataclasses.dataclass
+class Train:
+    """Train many seeds, or a grid of settings, and report the scores.
+
+    Example: pi-jax train CartPole-v1 --seeds 16 --out runs/cartpole
+    """
+
+    settings: Annotated[Settings, arg(name="", prefix_name=False)]
+    env: Positional[Annotated[str | None, arg(metavar="ENV", help_behavior_hint="")]] = None
+    """The environment; `pi-jax envs` lists them."""
+    preset: Name = None
+    """ppo (the default) or kl_policy_iteration."""
+    seeds: Count = None
+    """How many seeds to train at each grid point; 16 by default."""
+    seed: Count = None
+    """The number from which all the seeds derive; 0 by default."""
+    out: Folder = None
+    """The run folder; by default one under runs/. Running again resumes it."""
+    grid: UseAppendAction[Annotated[list[str], arg(metavar="PATH=A,B", help_behavior_hint="")]] = (
+        dataclasses.field(default_factory=list)
+    )
+    """Values to try, as in learning_rate=1e-3,3e-4. Repeat it for every combination."""
+    config: File = None
+    """A TOML file of settings and a grid, such as a run's config.toml. Flags override it."""
+    eval_episodes: Count = None
+    """Episodes behind each seed's score; 128 by default, and 0 skips evaluation."""
+    eval_every: Count = None
+    """Also evaluate during training, after every so many steps."""
+    checkpoint_seconds: Number = None
+    """Time between saves; 60 by default."""
+    tensorboard: Folder = None
+    """Also log the metrics there for TensorBoard."""
+    progress: Switch = None
+    """Show progress; true by default."""
+    distributed: Switch = None
+    """Join the other processes of a Slurm job or a TPU pod."""
+
+
+@dataclasses.dataclass
+class Plot:
+    """Draw learning curves and, for a grid, sensitivity curves and a heat map, as PNG and PDF."""
+
+    folders: Positional[Annotated[list[Path], arg(metavar="DIR [DIR ...]")]]
+    """Run folders."""
+    out: Folder = None
+    """Where the figures go; by default the first run folder."""
+    metric: str = "episode_return"
+    """The column of metrics.csv that the curves show."""
+    statistic: str = "iqm"
+    """iqm, mean or median."""
+    x: Name = None
+    """The grid path along the heat map; by default the last."""
+    y: Name = None
+    """The grid path up the heat map; by default the first."""
+
+
+@dataclasses.dataclass
+class Eval:
+    """Score a saved policy on fresh episodes."""
+
+    folder: Positional[Annotated[Path, arg(metavar="DIR")]]
+    """A run folder."""
+    point: int = 0
+    """The grid point."""
+    seed: int = 0
+    """Which of its seeds."""
+    episodes: int = 128
+    """How many episodes."""
+    greedy: bool = False
+    """Take the likeliest action and not a sampled one."""
+    gif: File = None
+    """Also save one episode as an animation."""
+    export: File = None
+    """Also save the policy in jax.export's format."""
+
+
+@dataclasses.dataclass
+class Solve:
+    """Solve a known model exactly, in float64.
+
+    A dotted flag sets an argument of the model, as in --env.size 19 or --env.is_slippery false.
+    """
+
+    name: Positional[Annotated[str, arg(metavar="NAME")]]
+    """A built-in model (see `pi-jax envs`), or a Gymnasium one such as FrozenLake-v1."""
+    gamma: Number = None
+    """The discount; by default the model's own, or 0.99."""
+    tol: Number = None
+    """The largest error allowed in a value."""
+    map: File = None
+    """A text map for slippery-grid."""
+    out: File = None
+    """Where a grid's picture goes; by default NAME.png."""
+
+
+@dataclasses.dataclass
+class Envs:
+    """List the environments and the built-in models."""
+
+    suite: Positional[Annotated[str | None, arg(metavar="SUITE", help_behavior_hint="")]] = None
+    """List one suite's: brax, craftax, jumanji or navix."""
+
+
+COMMANDS: dict[str, type] = {
+    "train": Train,
+    "plot": Plot,
+    "eval": Eval,
+    "solve": Solve,
+    "envs": Envs,
+}
+
+
+def show_overview() -> None:
+    description = "Policy iteration in JAX. Start with: pi-jax train CartPole-v1"
+    tyro.extras.subcommand_cli_from_dict(
+        COMMANDS, prog="pi-jax", description=description, args=["-h"]
+    )  # type: ignore[arg-type]

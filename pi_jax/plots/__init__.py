@@ -1,0 +1,18 @@
+"""Figures fit for a paper. Each function draws on the axes given, or on new ones, and returns them."""
+
+from pi_jax.plots.models import grid_values
+from pi_jax.plots.style import COLORS, STYLE, band, figure, log_axis, save
+from pi_jax.plots.sweeps import heat_map, learning_curves, sensitivity
+
+__all__ = [
+    "COLORS",
+    "STYLE",
+    "band",
+    "figure",
+    "grid_values",
+    "heat_map",
+    "learning_curves",
+    "log_axis",
+    "save",
+    "sensitivity",
+]
