@@ -42,9 +42,9 @@ SHAPES = {
         "Freeway-MinAtar": [minatar(64)],
     },
     "kl_policy_iteration": {
-        "CartPole-v1": [shape(150_000, 16, 64, 4, 4)],
+        "CartPole-v1": [shape(200_000, 16, 64, 4, 4), shape(200_000, 32, 16, 4, 2)],
         "Acrobot-v1": [shape(200_000, 32, 16, 4, 2)],
-        "Pendulum-v1": [shape(300_000, 32, 16, 4, 2)],
+        "Pendulum-v1": [shape(400_000, 32, 16, 4, 2)],
     },
 }
 
@@ -63,7 +63,7 @@ def draw(rng, preset, env):
         "gamma": round(1 - between(shortest / 6, shortest), 4),
     }
     if preset == "kl_policy_iteration":
-        return point | {"objective.eta": between(0.03, 3)}
+        return point | {"objective.eta": between(0.003, 0.1)}
     lam = round(1 - between(0.03, 0.3), 3)
     return point | {
         "estimator.lam": lam,

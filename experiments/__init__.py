@@ -1,0 +1,1 @@
+"""Scripts that reproduce figures. Run one with python -m experiments.NAME, or all with python -m experiments."""

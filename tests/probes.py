@@ -1,0 +1,51 @@
+"""Tiny environments with known values, and configs that compile quickly."""
+
+import jax
+import jax.numpy as jnp
+
+import pi_jax as pi
+
+KEY = jax.random.key(0)
+
+
+class Steady(pi.envs.Env):
+    """The same reward at every step. It terminates after `length` steps, or is cut at `limit`."""
+
+    reward: float = 1.0
+    length: int = 10**6
+    limit: int = 10**6
+
+    def reset(self, key):
+        return jnp.ones(1), 0
+
+    def step(self, key, time, action):
+        time += 1
+        return jnp.ones(1), time, self.reward, time >= self.length, time >= self.limit
+
+    def action_space(self):
+        return pi.envs.Discrete(2)
+
+    def time_limit(self):
+        return self.limit
+
+
+class Delayed(pi.envs.Env):
+    """The first action earns up to 1, paid a step later. So V* is γ at the start."""
+
+    is_continuous: bool = pi.static(default=False)
+
+    def reset(self, key):
+        return jnp.array([1.0, 0.0]), (False, 0.0)
+
+    def step(self, key, state, action):
+        is_second, earned = state
+        earns = 1 - (action[0] - 0.5) ** 2 if self.is_continuous else 1.0 * action
+        return jnp.array([0.0, earns]), (True, earns), is_second * earned, is_second, False
+
+    def action_space(self):
+        return pi.envs.Box(-1.0, 1.0, (1,)) if self.is_continuous else pi.envs.Discrete(2)
+
+
+def small(env, preset=pi.ppo, **overrides):
+    defaults = {"num_envs": 4, "num_steps": 8, "total_steps": 96, "num_epochs": 2}
+    return preset(env, **defaults | {"num_minibatches": 2, "network": pi.MLP((8,))} | overrides)

@@ -1,0 +1,93 @@
+"""Sweeps in real processes: signals, several devices and several hosts."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import pi_jax as pi
+
+TRAIN = [sys.executable, "-m", "pi_jax", "train", "CartPole-v1", "--network.hidden=8"]
+TRAIN += ["--num-envs=4", "--num-steps=8", "--seeds=5", "--eval-episodes=4"]
+ON_CPU = {"JAX_PLATFORMS": "cpu"}
+
+
+def launch(command, **variables):
+    return subprocess.Popen(command, env=os.environ | ON_CPU | variables)
+
+
+def wait_for_a_save(process, folder):
+    """Return as a save begins, when Orbax has made its draft folder."""
+    before = set(folder.glob("checkpoints/*"))
+    while process.poll() is None and not set(folder.glob("checkpoints/*")) - before:
+        time.sleep(0.002)
+
+
+def test_a_sweep_survives_signals_and_kills_in_mid_save(tmp_path):
+    command = [*TRAIN, "--total-steps=200000", "--checkpoint-seconds=0", "--out"]
+    assert launch([*command, tmp_path / "whole"]).wait() == 0
+    folder, rng = tmp_path / "broken", random.Random(0)
+    for number, status, delay in [
+        (signal.SIGKILL, -9, 0),
+        (signal.SIGTERM, 143, 0),
+        (signal.SIGKILL, -9, rng.uniform(0, 0.1)),
+        (signal.SIGINT, 130, 0),
+        (signal.SIGKILL, -9, rng.uniform(0.1, 0.5)),
+    ]:
+        process = launch([*command, folder])
+        wait_for_a_save(process, folder)
+        time.sleep(delay)
+        process.send_signal(number)
+        assert process.wait() == status
+        assert status < 0 or 0 < len(pd.read_csv(folder / "metrics.csv")) == len(pi.load(folder).table())
+    assert launch([*command, folder]).wait() == 0
+    assert (folder / "metrics.csv").read_text() == (tmp_path / "whole/metrics.csv").read_text()
+
+
+SWEEP = """
+import sys, jax, numpy as np, pi_jax as pi
+out, *host = sys.argv[1:]
+if host:
+    jax.distributed.initialize(
+        coordinator_address=host[0], coordinator_bind_address=host[0], num_processes=2,
+        process_id=int(host[1]), cluster_detection_method="deactivate",
+    )
+config = pi.ppo("CartPole-v1", network=pi.MLP((8,)), num_envs=4, num_steps=8, total_steps=96)
+for folder in (None, out):
+    results = pi.sweep(
+        config, jax.random.key(0), num_seeds=5, grid={"gamma": [0.5, 0.9]}, out=folder, eval_episodes=4
+    )
+    states = [results.select(point, 4)[1] for point in (0, 1)]
+    leaves = [results.metrics.critic_loss, results.final_return, *jax.tree.leaves(states)]
+    np.save(f"{out}-{jax.process_index()}-{bool(folder)}", np.concatenate([x.ravel() for x in leaves]))
+"""
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_four_devices_and_two_hosts_match_one_device(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    program = [sys.executable, "-c", SWEEP]
+    assert launch([*program, tmp_path / "one"]).wait() == 0
+    assert launch([*program, tmp_path / "four"], JAX_NUM_CPU_DEVICES="4").wait() == 0
+    hosts = [launch([*program, tmp_path / "hosts", address, index]) for index in "01"]
+    try:
+        assert [host.wait(300) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    found = list(map(np.load, tmp_path.glob("*.npy")))
+    assert len(found) == 8
+    assert_allclose(found, [found[0]] * 8, atol=1e-4)
+    for name, devices in (("four", 4), ("hosts", 2)):
+        assert len(pi.load(tmp_path / name).manifest.launches[0]["devices"]) == devices
+        assert len(pd.read_csv(tmp_path / name / "metrics.csv")) == 30
