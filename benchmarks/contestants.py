@@ -14,7 +14,7 @@ import time
 import jax
 import numpy as np
 
-REPEATS = 3
+REPEATS = 2
 
 
 def our_config(workload):
@@ -77,9 +77,22 @@ def rejax_vmap(workload, sharded=False):
 
     def train(key):
         state, _ = agent.train(key)
-        return state.actor_ts.params, state.critic_ts.params  # so that no work is dropped
+        return state  # with both networks, so that no work is dropped
 
     return over_seeds(train, workload["seeds"], sharded)
+
+
+def rejax_scores(workload, states):
+    """Each seed's mean return over 128 episodes with sampled actions, by rejax's own evaluation."""
+    from rejax.evaluate import evaluate
+
+    agent = rejax_agent(workload)
+
+    def score(state):
+        act, limit = agent.make_act(state), agent.env_params.max_steps_in_episode
+        return evaluate(act, state.rng, agent.env, agent.env_params, 128, limit)[1].mean()
+
+    return jax.jit(jax.vmap(score))(states).tolist()
 
 
 def over_seeds(train, num_seeds, sharded=False):
@@ -90,7 +103,12 @@ def over_seeds(train, num_seeds, sharded=False):
         mesh, spec = jax.sharding.Mesh(np.array(devices), "seeds"), jax.P("seeds")
         batch = jax.shard_map(batch, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
     compiled, keys = jax.jit(batch), keys[0] if num_seeds == 1 else keys
-    return lambda: jax.block_until_ready(compiled(keys))
+
+    def run():
+        return jax.block_until_ready(compiled(keys))
+
+    run.compile = lambda: compiled.lower(keys).compile()
+    return run
 
 
 def peak_bytes():
@@ -114,11 +132,16 @@ def main(side, workload):
         "rejax": rejax_vmap,
         "rejax, sharded by hand": lambda workload: rejax_vmap(workload, sharded=True),
     }[side](workload)
+    if workload.get("is_scored"):  # long runs, so only one, with compiling done beforehand
+        run.compile()
+        start, states = time.perf_counter(), run()
+        seconds = time.perf_counter() - start
+        return {"seconds": seconds, "scores": rejax_scores(workload, states)}
     first, best = timed(run), min(timed(run) for _ in range(REPEATS))
     steps = workload["shape"]["total_steps"] * workload["seeds"]
     figures = {"steps_per_second": steps / best, "seconds": best, "compile_seconds": first - best}
-    print(json.dumps(figures | {"peak_bytes": peak_bytes()}))
+    return figures | {"peak_bytes": peak_bytes()}
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], json.loads(sys.argv[2]))
+    print(json.dumps(main(sys.argv[1], json.loads(sys.argv[2]))))

@@ -75,18 +75,22 @@ def _configure(preset: str, recipe: dict[str, Any], env: Any, overrides: dict[st
     overrides = with_built_env(env, overrides)
     env = overrides["env"]
     config = Config(env=env, **_SHARED, **recipe)
-    # Tuned values suit the network that they were tuned with, which has no memory.
-    if not hasattr(overrides.get("network"), "initial_memory"):
+    is_recurrent = hasattr(overrides.get("network"), "initial_memory")
+    if not is_recurrent:
         tuned = dict(_tuned().get(preset, {}).get(env.label(), {}))
         config = config.replace(network=MLP(**tuned.pop("network", {})), **tuned)
     implied: dict[str, Any] = {}
+    network = {path: x for path, x in overrides.items() if path.partition(".")[0] == "network"}
+    if network and not is_recurrent and config.replace(**network).network != config.network:
+        # A step size tuned for one small network can wreck another.
+        implied["learning_rate"] = _SHARED["learning_rate"]
     if isinstance(env, MDPEnv):
         implied["gamma"] = env.mdp.gamma
     if isinstance(overrides.get("network"), Table):
         implied["learning_rate"] = _TABLE_LEARNING_RATE
     # A batch that the user chose should not clash with a minibatch count that they did not.
     units = check_count("num_envs", overrides.get("num_envs", config.num_envs))
-    if not hasattr(overrides.get("network"), "initial_memory"):
+    if not is_recurrent:
         units *= check_count("num_steps", overrides.get("num_steps", config.num_steps))
     implied["num_minibatches"] = max(
         n for n in range(1, config.num_minibatches + 1) if units % n == 0

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pi_jax as pi
-from experiments import published
+import published
 
 pytestmark = pytest.mark.usefixtures("x64")
 

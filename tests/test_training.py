@@ -179,7 +179,7 @@ def test_the_dense_layers_own_gradient_matches_finite_differences():
 def test_train_lowers_for_accelerators_with_no_callback(network):
     config = small("Breakout-MinAtar", network=network)
     exported = jax.export.export(jax.jit(lambda key: pi.train(config, key)), platforms=["cuda", "tpu"])
-    assert "callback" not in exported(KEY).mlir_module()
+    assert "xla_ffi_python" not in exported(KEY).mlir_module()
 
 
 def test_training_stays_in_float32_with_x64_on(x64):

@@ -181,7 +181,7 @@ class Programs:
         def finish() -> Any:
             compiled = lowered.compile(_COMPILER_OPTIONS.get(jax.default_backend()))
             # A program that calls back into Python cannot be copied to another runtime.
-            if is_hot and self.num_cores and "callback" not in lowered.as_text():
+            if is_hot and self.num_cores and "xla_ffi_python" not in lowered.as_text():
                 return cores.on_a_free_core(compiled, self.num_cores)
             return compiled
 

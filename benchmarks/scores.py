@@ -1,0 +1,53 @@
+"""What the presets learn, on seeds not used in tuning: python benchmarks/scores.py [GROUP ...]"""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+from gymnax.environments import CartPole
+from timing import print_table
+
+import pi_jax as pi
+
+
+class BlindCartPole(CartPole):
+    """Shows the two positions, and neither velocity."""
+
+    def get_obs(self, state, params=None, key=None):
+        return jnp.array([state.x, state.theta])
+
+
+CLASSIC = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"]
+BLIND = pi.envs.from_gymnax(BlindCartPole())
+GROUPS = {
+    "classic": [(pi.ppo, x, {}) for x in [*CLASSIC, "MountainCar-v0", "MountainCarContinuous-v0"]],
+    "kl": [(pi.kl_policy_iteration, x, {}) for x in CLASSIC],
+    "untuned": [(pi.ppo, x, {}) for x in ("Catch-bsuite", "FourRooms-misc", "PointRobot-misc")],
+    "memory": [
+        (pi.ppo, env, {"network": network, "total_steps": steps})
+        for env, steps in (("MemoryChain-bsuite", 100_000), (BLIND, 500_000))
+        for network in (pi.GRU(), pi.MLP())
+    ],
+    "minatar": [
+        (pi.ppo, f"{game}-MinAtar", {}) for game in ("Breakout", "SpaceInvaders", "Asterix", "Freeway")
+    ],
+}
+
+
+def main(groups):
+    rows, key = [], jax.random.key(0)
+    for group in groups or GROUPS:
+        num_seeds, statistic = (3, "mean") if group == "minatar" else (16, "iqm")
+        for preset, env, overrides in GROUPS[group]:
+            config = preset(env, **overrides)
+            results = pi.sweep(config, key, num_seeds=num_seeds, progress=False)
+            untrained = pi.evaluate(config, pi.init(config, key), key, num_episodes=128).mean()
+            names = [config.env.label() or "CartPole, no velocities", preset.__name__]
+            names += [type(config.network).__name__, f"{config.total_steps:,}", f"{untrained:.3g}"]
+            rows.append([*names, "{:.4g} [{:.4g}, {:.4g}]".format(*results.interval(0, statistic))])
+            print(*rows[-1], file=sys.stderr, flush=True)
+    print_table(["environment", "preset", "network", "steps", "untrained", "score"], rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

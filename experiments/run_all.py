@@ -1,0 +1,23 @@
+"""Regenerate the whole gallery."""
+
+import importlib
+
+from reporting import options, publish
+
+NAMES = [
+    "three_lanes",
+    "generalized_iteration",
+    "bias_variance",
+    "unfinished_episodes",
+    "sampled_iteration",
+    "estimator_eta",
+    "gridworlds",
+    "car_rental_and_gambler",
+    "random_walks",
+    "short_corridor",
+    "ppo_table",
+]
+
+if __name__ == "__main__":
+    for name in NAMES:
+        publish(importlib.import_module(name).run, *options())

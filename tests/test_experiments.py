@@ -1,0 +1,74 @@
+"""The quick mode of each experiment, checked against published values or closed forms."""
+
+import importlib
+
+import pytest
+from numpy.testing import assert_allclose
+from reporting import publish
+
+
+@pytest.fixture
+def headline(tmp_path):
+    def run(name):
+        report = publish(importlib.import_module(name).run, True, tmp_path)
+        assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".png"]
+        return report.headline
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [
+        ("three_lanes", 0),
+        ("gridworlds", 0.051),
+        ("car_rental_and_gambler", 5e-4),
+        ("random_walks", 0.02),
+        ("short_corridor", 0.1),  # the book prints -11.657 as -11.6
+    ],
+)
+def test_published_values(headline, name, tolerance):
+    table = headline(name)
+    assert_allclose(table.ours, table.published, rtol=0, atol=tolerance)
+
+
+def test_generalized_iteration(headline):
+    table = headline("generalized_iteration")
+    assert (table.error <= 1e-8).all()
+    assert table.iteration.is_monotonic_decreasing
+    assert table.least_q_change.min() > -1e-10
+
+
+def test_bias_variance(headline):
+    means = headline("bias_variance").groupby(["panel", "curve"])["mean"].agg(list)
+    for family in "nλ":
+        td, mc = means[f"RMS bias over {family}", "poor critic"]
+        assert td > 1 > 0.05 > mc
+        td, mc = means[f"variance over {family}", "good critic"]
+        assert mc > 2 * td
+    assert means["variance of Z, TD", "constant"][0] > 10 * means["variance of Z, TD", "critic"][0]
+
+
+def test_unfinished_episodes(headline):
+    means = headline("unfinished_episodes").set_index("curve").groupby("curve")["mean"].first()
+    # Of two steps, the first is kept with chance 0.19 and the second with 0.1.
+    dropped = (0.1 + 2 * 0.09 + 0.1) / 0.29 - 10
+    expected = {"drop": dropped, "finish": 0, "bootstrap, exact critic": 0}
+    expected |= {"bootstrapped": 10, "taken as an ending": 1 / 0.55}
+    assert_allclose(means[list(expected)], list(expected.values()), atol=0.35)
+
+
+def test_sampled_iteration(headline):
+    gaps = headline("sampled_iteration").pivot_table("mean", ["panel", "x"], "curve")
+    assert_allclose(gaps["η = 1, N = 2048"], gaps["exact KL step, η = 1"], atol=0.1)
+    assert_allclose(gaps["exact policy iteration"], 0, atol=1e-4)
+
+
+def test_estimator_eta(headline):
+    frozen, learning = headline("estimator_eta").iqm
+    assert frozen < 50 < 200 < learning
+
+
+def test_ppo_table(headline):
+    table = headline("ppo_table").set_index("objective")
+    assert table.ours["clip 0.2"] > max(table.ours["none"], 0.3)
