@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import pi_jax as pi
 
 TRAIN = [sys.executable, "-m", "pi_jax", "train", "CartPole-v1", "--network.hidden=8"]
-TRAIN += ["--num-envs=4", "--num-steps=8", "--seeds=5", "--eval-episodes=4"]
+TRAIN += ["--num-envs=128", "--num-steps=64", "--seeds=5", "--eval-episodes=4"]  # a large run
 ON_CPU = {"JAX_PLATFORMS": "cpu"}
 
 
@@ -32,7 +32,7 @@ def wait_for_a_save(process, folder):
 
 
 def test_a_sweep_survives_signals_and_kills_in_mid_save(tmp_path):
-    command = [*TRAIN, "--total-steps=200000", "--checkpoint-seconds=0", "--out"]
+    command = [*TRAIN, "--total-steps=1500000", "--checkpoint-seconds=0", "--out"]
     assert launch([*command, tmp_path / "whole"]).wait() == 0
     folder, rng = tmp_path / "broken", random.Random(0)
     for number, status, delay in [

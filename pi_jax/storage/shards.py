@@ -11,7 +11,6 @@ import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from pi_jax.storage.files import replacing
@@ -100,12 +99,7 @@ def _checksum(states: Arrays) -> int:
     )
 
 
-@functools.cache
 def _checkpointer() -> Any:
-    import orbax.checkpoint as orbax
+    from pi_jax.storage.checkpointer import checkpointer
 
-    # Each process saves its own shards at its own pace, so none waits for another.
-    me = jax.process_index()
-    alone = orbax.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return orbax.Checkpointer(handler, multiprocessing_options=alone)
+    return checkpointer()

@@ -9,7 +9,6 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -21,24 +20,28 @@ _POOL_SIZE = "PJRT_NPROC"
 _LOCK = threading.Lock()
 
 
-def on_a_free_core(compiled: Any, num_cores: int) -> Callable[..., Any]:
+def on_a_free_core(
+    compiled: Any, compile_for: Callable[[Any], Any], num_cores: int
+) -> Callable[..., Any]:
     """`compiled` as a function of NumPy arrays that several threads can call at once."""
     with _LOCK:
         devices, free = _runtimes(num_cores)
-    serialized = serialize_executable.serialize(compiled)
+    # What came from the cache on disk cannot be serialised again, but is quick to fetch again.
+    is_on_disk = bool(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
+    serialized = None if is_on_disk else serialize_executable.serialize(compiled)
 
-    def load(device: Any) -> Any:
+    @functools.cache
+    def copy_on(device: Any) -> Any:
+        if serialized is None:
+            return compile_for(device)
         return serialize_executable.deserialize_and_load(
             *serialized, backend=device.client, execution_devices=[device]
         )
 
-    with ThreadPoolExecutor(num_cores) as pool:
-        copies = list(pool.map(load, devices))
-
     def call(*arguments: Any) -> Any:
         arguments, core = jax.device_get(arguments), free.get()
         try:
-            return jax.device_get(copies[core](*arguments))
+            return jax.device_get(copy_on(devices[core])(*arguments))
         finally:
             free.put(core)
 

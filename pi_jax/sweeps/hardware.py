@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 # Widening a block spreads each operation's overhead, until the block outgrows the cache.
-_CPU_BLOCK_BYTES, _CPU_WIDEST = 110e6, 64
+_CPU_BLOCK_BYTES, _CPU_NARROWEST, _CPU_WIDEST = 110e6, 4, 64
 _ACCELERATOR_WIDEST, _SHARE_OF_DEVICE_MEMORY = 2048, 0.4
 
 
@@ -19,10 +19,10 @@ def num_threads() -> int:
     return max((cores or 1) // jax.local_device_count(), 1)
 
 
-def cores_to_keep_apart(num_runs: int) -> int:
-    """All of them if each can have its own run, and otherwise 0: a run then gains by sharing."""
-    threads = num_threads()
-    return threads if jax.device_count() == 1 and num_runs >= threads > 1 else 0
+def cores_to_keep_apart(num_runs: int, run_bytes: int) -> int:
+    """All of them, if each has a run of its own with operations large enough for XLA to split."""
+    threads, is_large = num_threads(), run_bytes * _CPU_NARROWEST > _CPU_BLOCK_BYTES
+    return threads if is_large and jax.device_count() == 1 and num_runs >= threads > 1 else 0
 
 
 def runs_per_device(num_runs: int, run_bytes: int) -> int:
@@ -30,7 +30,7 @@ def runs_per_device(num_runs: int, run_bytes: int) -> int:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         widest = min(_CPU_BLOCK_BYTES // run_bytes, _CPU_WIDEST)
-        widest = widest if widest >= 4 else 1  # batching has a cost that two or three do not repay
+        widest = widest if widest >= _CPU_NARROWEST else 1  # batching has a cost that two or three do not repay
     else:
         memory = (device.memory_stats() or {}).get("bytes_limit", 8e9)
         widest = min(_SHARE_OF_DEVICE_MEMORY * memory // run_bytes, _ACCELERATOR_WIDEST)

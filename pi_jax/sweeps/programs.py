@@ -18,6 +18,8 @@ from pi_jax.evaluation import evaluate
 from pi_jax.sweeps import cores, hardware, states
 
 LONGEST_CHUNK = 256
+_SHARED, _SPREAD = PartitionSpec(), PartitionSpec("runs")
+_INPUTS = (_SHARED, _SPREAD, _SPREAD, _SHARED)
 # On a CPU, higher levels take twice as long to compile and run no faster.
 _COMPILER_OPTIONS = {"cpu": {"xla_backend_optimization_level": 1}}
 # Far from the small indices that `split` uses, so evaluation shares no numbers with training.
@@ -47,7 +49,7 @@ class Group:
         self.run_bytes = hardware.bytes_touched(step.jaxpr.jaxpr)
         width = hardware.runs_per_device(len(configs) * num_seeds, self.run_bytes)
         self.width = width * jax.local_device_count()
-        self._cores = hardware.cores_to_keep_apart(len(configs) * num_seeds)
+        self._cores = hardware.cores_to_keep_apart(len(configs) * num_seeds, self.run_bytes)
 
     @functools.cached_property
     def programs(self) -> "Programs":
@@ -114,13 +116,12 @@ class Programs:
 
     def __post_init__(self) -> None:
         self._mesh = Mesh(np.array(jax.local_devices()), "runs")
-        self._shardings = [NamedSharding(self._mesh, PartitionSpec(*x)) for x in ((), ("runs",))]
 
     def share(self, tree: Any) -> Any:
-        return jax.device_put(tree, self._shardings[0])
+        return jax.device_put(tree, NamedSharding(self._mesh, _SHARED))
 
     def spread(self, tree: Any) -> Any:
-        return jax.device_put(tree, self._shardings[1])
+        return jax.device_put(tree, NamedSharding(self._mesh, _SPREAD))
 
     def compile(self, layout: Any, metrics_layout: Any, eval_episodes: int) -> None:
         def start(config: Config, seed: Any, key: Any) -> Any:
@@ -165,26 +166,32 @@ class Programs:
         block: Any = in_turn
         if self.width > self._mesh.size and (is_hot or jax.default_backend() != "cpu"):
             block = jax.vmap(one_run, (None, 0, 0, None))
-        shardings = tuple(self._shardings[i] for i in (0, 1, 1, 0))
         if self._mesh.size > 1:
-            specs = tuple(sharding.spec for sharding in shardings)
             block = jax.shard_map(
-                block, mesh=self._mesh, in_specs=specs, out_specs=specs[1], check_vma=False
+                block, mesh=self._mesh, in_specs=_INPUTS, out_specs=_SPREAD, check_vma=False
             )
         rows = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((self.width, *x.shape), x.dtype), per_run
         )
-        with jax.enable_x64(False):
-            program = jax.jit(block, in_shardings=shardings, out_shardings=shardings[1])
-            lowered = program.lower(*self.arguments[:2], rows, for_all)
+        options: Any = _COMPILER_OPTIONS.get(jax.default_backend())
+
+        def lower(mesh: Mesh) -> Any:
+            outputs, *inputs = (NamedSharding(mesh, spec) for spec in (_SPREAD, *_INPUTS))
+            with jax.enable_x64(False):
+                program = jax.jit(block, in_shardings=tuple(inputs), out_shardings=outputs)
+                return program.lower(*self.arguments[:2], rows, for_all)
+
+        def compile_for(device: Any) -> Any:
+            return lower(Mesh(np.array([device]), "runs")).compile(options)
 
         def finish() -> Any:
-            compiled = lowered.compile(_COMPILER_OPTIONS.get(jax.default_backend()))
+            compiled = lowered.compile(options)
             # A program that calls back into Python cannot be copied to another runtime.
             if is_hot and self.num_cores and "xla_ffi_python" not in lowered.as_text():
-                return cores.on_a_free_core(compiled, self.num_cores)
+                return cores.on_a_free_core(compiled, compile_for, self.num_cores)
             return compiled
 
+        lowered = lower(self._mesh)
         compiler = ThreadPoolExecutor(1)
         compiled = compiler.submit(finish)
         compiler.shutdown(wait=False)

@@ -1,5 +1,6 @@
 """A `State` as named plain arrays, the form in which it is moved and saved."""
 
+import urllib.parse
 from typing import Any
 
 import jax
@@ -37,7 +38,8 @@ def pack(arrays: dict[str, Any], layout: State) -> State:
 
 
 def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=":").replace("/", ":")
+    """Fit to be a file's name, whatever the keys of a user's dicts."""
+    return urllib.parse.quote(jax.tree_util.keystr(path, simple=True, separator="-"), safe="")
 
 
 def _is_key(leaf: Any) -> bool:
