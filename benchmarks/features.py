@@ -18,9 +18,18 @@ BASE = {"num_envs": 16, "num_steps": 64, "num_epochs": 4, "num_minibatches": 4}
 BASE |= {"network": pi.MLP(), "total_steps": 40_960}
 VARIANTS = {
     "CartPole, λ and clip": ("CartPole-v1", {}),
-    "n-step and KL penalty": ("CartPole-v1", {"estimator": pi.NStep(), "objective": pi.KLPenalty()}),
-    "MC and adaptive KL": ("CartPole-v1", {"estimator": pi.MonteCarlo(), "objective": pi.AdaptiveKL()}),
-    "TD and policy gradient": ("CartPole-v1", {"estimator": pi.TD(), "objective": pi.PolicyGradient()}),
+    "n-step and KL penalty": (
+        "CartPole-v1",
+        {"estimator": pi.NStep(), "objective": pi.KLPenalty()},
+    ),
+    "MC and adaptive KL": (
+        "CartPole-v1",
+        {"estimator": pi.MonteCarlo(), "objective": pi.AdaptiveKL()},
+    ),
+    "TD and policy gradient": (
+        "CartPole-v1",
+        {"estimator": pi.TD(), "objective": pi.PolicyGradient()},
+    ),
     "GRU": ("CartPole-v1", {"network": pi.GRU()}),
     "CNN on Breakout": ("Breakout-MinAtar", {"network": pi.CNN(), "total_steps": 4096}),
     "Table on a model": ("garnet", {"network": pi.Table()}),
@@ -55,13 +64,24 @@ def host_rows(folder):
     for name in ("first", "repeated"):
         begun, ended = until_training([*program, "train", "CartPole-v1", "--out", folder / name])
         yield from {f"{name} train, until training": begun, f"{name} train, whole": ended}.items()
-    for words in (["train", "--help"], ["plot", "first"], ["eval", "first"], ["solve", "car-rental"]):
+    for words in (
+        ["train", "--help"],
+        ["plot", "first"],
+        ["eval", "first"],
+        ["solve", "car-rental"],
+    ):
         run = {"cwd": folder, "check": True, "capture_output": True}
         yield " ".join(words), timed(lambda w=words, r=run: subprocess.run([*program, *w], **r))
     yield "pi.load", best_seconds(lambda: pi.load(folder / "first").final_return)
     config, state = pi.load(folder / "first").select(0, 0)
-    yield "evaluate, 128 episodes", best_seconds(lambda: pi.evaluate(config, state, KEY, num_episodes=128))
-    yield "agent.act", best_seconds(pi.agent(config, state).act, KEY, jax.numpy.zeros(4), repeats=50)
+    yield (
+        "evaluate, 128 episodes",
+        best_seconds(lambda: pi.evaluate(config, state, KEY, num_episodes=128)),
+    )
+    yield (
+        "agent.act",
+        best_seconds(pi.agent(config, state).act, KEY, jax.numpy.zeros(4), repeats=50),
+    )
 
 
 if __name__ == "__main__":

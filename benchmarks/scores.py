@@ -29,7 +29,8 @@ GROUPS = {
         for network in (pi.GRU(), pi.MLP())
     ],
     "minatar": [
-        (pi.ppo, f"{game}-MinAtar", {}) for game in ("Breakout", "SpaceInvaders", "Asterix", "Freeway")
+        (pi.ppo, f"{game}-MinAtar", {})
+        for game in ("Breakout", "SpaceInvaders", "Asterix", "Freeway")
     ],
 }
 

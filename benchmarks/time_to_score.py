@@ -50,7 +50,9 @@ def main():
         ours, steps, our_seconds = soonest(described["env"], score)
         ratio = f"{seconds / our_seconds:.1f}" if ours >= score else "not reached"
         theirs = f"{score:.1f} in {seconds:.1f} s, {described['shape']['total_steps']:,} steps"
-        rows.append([described["env"], theirs, f"{ours:.1f} in {our_seconds:.2f} s, {steps:,} steps", ratio])
+        rows.append(
+            [described["env"], theirs, f"{ours:.1f} in {our_seconds:.2f} s, {steps:,} steps", ratio]
+        )
     print_table(["environment", "rejax", "pi.ppo", "times sooner"], rows)
 
 

@@ -13,7 +13,9 @@ def run(quick):
     figure, panels = pi.plots.figure(2, 4, (3.1, 2.6))
     *maps, values, stakes = panels.flat
     never_move = np.full(441, 5)
-    rental = pi.policy_iteration(pi.models.car_rental(), initial_policy=never_move, keep_iterates=True)
+    rental = pi.policy_iteration(
+        pi.models.car_rental(), initial_policy=never_move, keep_iterates=True
+    )
     images = {f"policy {k}": moves - 5 for k, moves in enumerate(rental.iterates.policy)}
     for axes, (title, cells) in zip(maps, (images | {"values": rental.v}).items(), strict=True):
         colors = {"cmap": "PuOr", "vmin": -5, "vmax": 5} if title in images else {}
@@ -22,7 +24,10 @@ def run(quick):
         axes.set(title=f"Figure 4.2: {title}", xlabel="cars at site 2", ylabel="cars at site 1")
         axes.locator_params(integer=True)
 
-    gambler, capital = pi.value_iteration(pi.models.gambler(), keep_iterates=True), np.arange(1, 100)
+    gambler, capital = (
+        pi.value_iteration(pi.models.gambler(), keep_iterates=True),
+        np.arange(1, 100),
+    )
     for sweep in (1, 2, 3):
         values.plot(capital, gambler.iterates.v[sweep - 1, 1:-1], label=f"sweep {sweep}", lw=1)
     values.plot(capital, gambler.v[1:-1], "k", label="final")

@@ -17,7 +17,9 @@ def run(quick):
     figure, (by_iteration, by_work, rising) = pi.plots.figure(1, 3, (3.6, 3))
     curves = []
     for sweeps in (1, 30) if quick else (1, 3, 10, 30, 100, 1000):
-        found = pi.generalized_policy_iteration(mdp, sweeps=sweeps, tol=TOLERANCE, keep_iterates=True)
+        found = pi.generalized_policy_iteration(
+            mdp, sweeps=sweeps, tol=TOLERANCE, keep_iterates=True
+        )
         error = np.abs(found.iterates.v - exact.v).max(1)
         iteration = np.arange(1, len(error) + 1)
         # The greedy step looks at every action, and each further sweep at one.
@@ -41,7 +43,9 @@ def run(quick):
 
     numbers = pd.concat(map(pd.DataFrame, curves))
     headline = numbers.groupby("sweeps", as_index=False).last()
-    return Report(figure, numbers, headline.assign(least_q_change=np.diff(exact.iterates.q, axis=0).min()))
+    return Report(
+        figure, numbers, headline.assign(least_q_change=np.diff(exact.iterates.q, axis=0).min())
+    )
 
 
 if __name__ == "__main__":

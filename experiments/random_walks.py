@@ -53,11 +53,16 @@ def run(quick):
     figure, panels = pi.plots.figure(1, 3, (3.8, 3.3))
     numbers, checks = [], []
     panels[0].set(title="Example 6.2", xlabel="episodes", ylabel="RMS error", ylim=(0, 0.25))
-    for name, lam, printed in (("TD", 0, published.EXAMPLE_6_2_TD), ("MC", 1, published.EXAMPLE_6_2_MC)):
+    for name, lam, printed in (
+        ("TD", 0, published.EXAMPLE_6_2_TD),
+        ("MC", 1, published.EXAMPLE_6_2_MC),
+    ):
         found = errors(pi.models.random_walk(), pi.Lambda(lam), np.array([*printed]), 0.5, 100, 100)
         for (alpha, value), samples in zip(printed.items(), found, strict=True):
             label = f"{name}, α = {alpha}"
-            numbers.append(curve(panels[0], np.arange(1, 101), samples, label, ls="-" if lam else "--"))
+            numbers.append(
+                curve(panels[0], np.arange(1, 101), samples, label, ls="-" if lam else "--")
+            )
             checks.append(("Example 6.2", label, float(samples[-1].mean()), value))
 
     walk = pi.models.random_walk(19, left_reward=-1)
@@ -71,7 +76,9 @@ def run(quick):
         for setting, value in list(printed.items())[2:3] if quick else printed.items():
             samples = errors(walk, family(setting), step_sizes, 0, 10, 800).mean(1)
             numbers.append(curve(axes, step_sizes, samples, f"{name} = {setting}"))
-            checks.append((title, f"best at {name} = {setting}", float(samples.mean(1).min()), value))
+            checks.append(
+                (title, f"best at {name} = {setting}", float(samples.mean(1).min()), value)
+            )
     for axes in panels:
         axes.legend(ncols=2, loc="upper right" if axes is panels[0] else "lower left", fontsize=7)
     headline = pd.DataFrame(checks, columns=["figure", "curve", "ours", "published"])

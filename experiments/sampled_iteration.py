@@ -11,7 +11,7 @@ ITERATIONS, NUM_STEPS = 40, 32
 
 
 def exact_gaps(mdp, improve):
-    """The gap to optimal as `improve(policy, q)` is applied to the uniform policy again and again."""
+    """The gap to optimal as `improve(policy, q)` is iterated from the uniform policy."""
     policy, optimum, gaps = np.full(mdp.rewards.shape, 1 / mdp.num_actions), pi.solve(mdp).v, []
     for _ in range(ITERATIONS):
         policy = improve(policy, pi.evaluate_policy(mdp, policy).q)
@@ -50,7 +50,9 @@ def run(quick):
         for label, (style, improve) in exact.items():
             gaps = exact_gaps(mdp, improve)
             axes.plot(iterations, gaps, style, label=label, lw=1)
-            numbers.append(pd.DataFrame({"panel": title, "curve": label, "x": iterations, "mean": gaps}))
+            numbers.append(
+                pd.DataFrame({"panel": title, "curve": label, "x": iterations, "mean": gaps})
+            )
         axes.legend()
     numbers = pd.concat(numbers)
     return Report(figure, numbers, numbers[numbers.x.isin([5, ITERATIONS])])

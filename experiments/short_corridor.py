@@ -31,7 +31,9 @@ def run(quick):
     config = pi.kl_policy_iteration(
         env, network=pi.Table(), unfinished="finish", critic_target=pi.MonteCarlo()
     ).replace(total_steps=100_000, learning_rate=0.01, exact_scores=True)
-    metrics = pi.sweep(config, jax.random.key(0), num_seeds=4 if quick else 32, progress=False).metrics
+    metrics = pi.sweep(
+        config, jax.random.key(0), num_seeds=4 if quick else 32, progress=False
+    ).metrics
     learned.set(title="Learned from samples", xlabel="iteration", ylabel="exact value")
     samples = metrics.exact_value[0].T
     numbers = [curve(learned, np.arange(1, len(samples) + 1), samples, "KL policy iteration")]

@@ -33,12 +33,17 @@ class Endless(pi.envs.Env):
 
 def remedies(length, num_seeds):
     """Each remedy's bias and share of wasted samples, where every step pays 1 and Q = 10."""
-    terminated = np.random.default_rng(length).random((length + LIMIT, num_seeds, 2000)) < END_CHANCE
+    terminated = (
+        np.random.default_rng(length).random((length + LIMIT, num_seeds, 2000)) < END_CHANCE
+    )
 
     def pooled(steps, critic, weigh):
         ones, flags = np.ones(terminated[:steps].shape), {"terminated": terminated[:steps]}
         flags["truncated"] = ones == 0
-        returns, weights = pi.mc_returns(ones, critic * ones, gamma=1, **flags), ones * weigh(**flags)
+        returns, weights = (
+            pi.mc_returns(ones, critic * ones, gamma=1, **flags),
+            ones * weigh(**flags),
+        )
         bias = np.average(returns, axis=(0, 2), weights=weights) - 1 / END_CHANCE
         return bias, 1 - weights.mean((0, 2))
 
@@ -67,13 +72,17 @@ def run(quick):
     limits = np.array([2, 20] if quick else [2, 5, 10, 20, 50, 100])
     config = pi.kl_policy_iteration(Endless(), network=pi.Table(), gamma=GAMMA, total_steps=300_000)
     grid = {"env.is_honest": [True, False], "env.limit": limits}
-    results = pi.sweep(config, jax.random.key(0), num_seeds=4, grid=grid, eval_episodes=0, progress=False)
+    results = pi.sweep(
+        config, jax.random.key(0), num_seeds=4, grid=grid, eval_episodes=0, progress=False
+    )
     runs = np.ndindex(results.finished.shape)
     values = np.reshape([pi.agent(*results.select(*run)).value(0) for run in runs], (2, -1, 4))
     learned.set(title="Learned value; the truth is 10", xlabel="time limit", ylabel="V")
     for label, samples in zip(("bootstrapped", "taken as an ending"), values, strict=True):
         numbers.append(curve(learned, limits, samples, label, marker="."))
-    learned.plot(limits, 1 / (1 - GAMMA * (1 - 1 / limits)), "kx", label="1 / (1 - γ (1 - 1/limit))")
+    learned.plot(
+        limits, 1 / (1 - GAMMA * (1 - 1 / limits)), "kx", label="1 / (1 - γ (1 - 1/limit))"
+    )
     for axes in (bias, waste, learned):
         pi.plots.log_axis(axes.xaxis)
     bias.legend()

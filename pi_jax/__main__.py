@@ -1,3 +1,3 @@
 from pi_jax.cli import main
 
-raise SystemExit(main())
+main()

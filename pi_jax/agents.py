@@ -100,7 +100,7 @@ class Agent(Part):
             return features
         leaves, structure = jax.tree.flatten(features, _is_index)
         pairs = zip(self.obs_moments, leaves, strict=True)
-        return structure.unflatten(x if m is None else m.standardize(x) for m, x in pairs)
+        return jax.tree.unflatten(structure, [m.standardize(x) if m else x for m, x in pairs])
 
     def updated_moments(self, obs: Any) -> list[Moments | None] | None:
         """The observation moments after a rollout's raw observations [steps, envs, ...]."""

@@ -144,7 +144,7 @@ def as_env(env: Any) -> envs.Env:
 
 
 def with_built_env(env: Any, changes: dict[str, Any]) -> dict[str, Any]:
-    """Fold "env" and every "env.…" path into one environment, rebuilding it if they ask for that."""
+    """Fold "env" and every "env.…" path into one environment, rebuilt if need be."""
     others = {k: v for k, v in changes.items() if k != "env" and not k.startswith("env.")}
     params = {
         path.removeprefix("env.").removeprefix("params."): value

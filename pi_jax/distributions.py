@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ class Categorical(Part):
     def entropy(self) -> Float[Array, "*batch"]:
         return -self._expectation(self.logits)
 
-    def kl(self, other: Self) -> Float[Array, "*batch"]:
+    def kl(self, other: Any) -> Float[Array, "*batch"]:
         """The exact KL(self ‖ other)."""
         check_same_shape(logits=self.logits, other=other.logits)
         return self._expectation(self.logits - other.logits)
@@ -97,7 +97,7 @@ class Gaussian(Part):
     def entropy(self) -> Float[Array, "*batch"]:
         return (self.log_std + 0.5 + _HALF_LOG_TWO_PI).sum(-1)
 
-    def kl(self, other: Self) -> Float[Array, "*batch"]:
+    def kl(self, other: Any) -> Float[Array, "*batch"]:
         """The exact KL(self ‖ other)."""
         check_same_shape(mean=self.mean, other=other.mean)
         log_ratio = self.log_std - other.log_std

@@ -91,7 +91,7 @@ def _sample_moments(
     key: PRNGKeyArray,
     sizes: tuple[int, int],
 ) -> tuple[Array, Array]:
-    def step(pairs: tuple[Array, Array], key: PRNGKeyArray) -> Any:
+    def step(pairs: Any, key: PRNGKeyArray) -> Any:
         keys = jax.random.split(key, sizes[1] + 1)
         states, rewards, terminated = jax.vmap(mdp.sample)(keys[1:], *pairs)
         actions = (

@@ -59,9 +59,9 @@ def _plain(tree: Any) -> Any:
 
 def _from_plain(plain: Any, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
-    order = jax.tree.leaves(_plain(structure.unflatten(range(len(leaves)))))
+    order = jax.tree.leaves(_plain(jax.tree.unflatten(structure, range(len(leaves)))))
     by_position = dict(zip(order, jax.tree.leaves(plain), strict=True))
-    return structure.unflatten(by_position[position] for position in range(len(leaves)))
+    return jax.tree.unflatten(structure, [by_position[position] for position in range(len(leaves))])
 
 
 def _children(node: Any) -> dict[str, Any]:

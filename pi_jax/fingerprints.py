@@ -76,10 +76,9 @@ def _contents(value: Any, code: list[Any]) -> Any:
         return [value.__func__, value.__self__]
     if isinstance(value, types.CodeType):
         return [value.co_names, value.co_consts]
-    if callable(value) and hasattr(value, "__wrapped__") and not dataclasses.is_dataclass(value):
-        if value.__module__.partition(".")[0] == "jax":
-            code.append(value)
-            return [value.__name__]
+    if hasattr(value, "__wrapped__") and str(value.__module__).partition(".")[0] == "jax":
+        code.append(value)
+        return [value.__name__]
     if isinstance(value, types.FunctionType):
         code.append((value.__code__, id(value.__globals__)))
         closure = [cell.cell_contents for cell in value.__closure__ or ()]

@@ -48,8 +48,9 @@ class Part:
         return part
 
     def __eq__(self, other: object) -> bool:
-        (leaves, structure), (others, other_structure) = map(jax.tree.flatten, (self, other))
-        return structure == other_structure and all(map(np.array_equal, leaves, others))
+        leaves = map(jax.tree.leaves, (self, other))
+        structures = set(map(jax.tree.structure, (self, other)))
+        return len(structures) == 1 and all(map(np.array_equal, *leaves))
 
     def __hash__(self) -> int:
         return hash(jax.tree.structure(self))
@@ -70,7 +71,7 @@ class Part:
         value = getattr(self, name)
         check_number(name, value, *limits, **options)
         if isinstance(value, numbers.Real):
-            vars(self)[name] = int(value) if options.get("whole") else float(value)
+            vars(self)[name] = round(float(value)) if options.get("whole") else float(value)
 
 
 def settings_of(value: Any) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def where_rare(flags: Array, compute: Callable[[], R], otherwise: R) -> R:
 
 
 def where_rows(flags: Array, chosen: R, otherwise: R) -> R:
-    """Choose between two trees along their leading axis. The result has the types of `otherwise`."""
+    """Choose between two trees along their leading axis, keeping the types of `otherwise`."""
 
     def choose(first: Array, second: Array) -> Array:
         rows = flags.reshape(flags.shape + (1,) * (second.ndim - flags.ndim))

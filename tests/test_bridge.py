@@ -51,7 +51,11 @@ def test_estimator_error_finds_the_bias_of_a_shifted_critic():
 
 @pytest.mark.parametrize(
     ("preset", "network"),
-    [(pi.ppo, pi.Table()), (pi.kl_policy_iteration, pi.Table()), (pi.kl_policy_iteration, pi.MLP())],
+    [
+        (pi.ppo, pi.Table()),
+        (pi.kl_policy_iteration, pi.Table()),
+        (pi.kl_policy_iteration, pi.MLP()),
+    ],
 )
 def test_both_presets_learn_the_three_lanes(preset, network):
     env = pi.envs.from_mdp(pi.models.three_lanes(), max_steps=10)

@@ -42,13 +42,21 @@ def test_a_grid_trains_and_its_config_file_reproduces_it(tmp_path, capsys):
     assert (tmp_path / "b/metrics.csv").read_text() == (tmp_path / "a/metrics.csv").read_text()
 
     main(["plot", "a", "b", "--out", "figures"])
-    names = ["curves", "heat-map-1", "heat-map-2", "sensitivity-estimator", "sensitivity-learning_rate"]
+    names = [
+        "curves",
+        "heat-map-1",
+        "heat-map-2",
+        "sensitivity-estimator",
+        "sensitivity-learning_rate",
+    ]
     assert sorted(path.name for path in tmp_path.glob("figures/*")) == [
         f"{name}.{suffix}" for name in names for suffix in ("pdf", "png")
     ]
     main(["eval", "a", "--point", "1", "--gif", "catch.gif", "--export", "policy.bin"])
     assert Image.open("catch.gif").n_frames == 6
-    assert jax.export.deserialize(bytearray((tmp_path / "policy.bin").read_bytes())).in_avals[1].shape == (6, 5)
+    assert jax.export.deserialize(bytearray((tmp_path / "policy.bin").read_bytes())).in_avals[
+        1
+    ].shape == (6, 5)
 
 
 def test_bands_span_the_seeds_and_labels_stay_text():
@@ -103,7 +111,8 @@ def test_bad_input_gives_one_line(command, message, capsys, tmp_path):
 
 
 def test_a_config_file_may_nest_its_tables(tmp_path):
-    text = 'total-steps = 1e4\n[env]\nname = "CartPole-v1"\ngravity = 5\n[objective]\nname = "kl"\neta = 2'
+    text = 'total-steps = 1e4\n[env]\nname = "CartPole-v1"\ngravity = 5\n'
+    text += '[objective]\nname = "kl"\neta = 2'
     (tmp_path / "a.toml").write_text(f"\ufeff{text}\n[grid]\nestimator.lam = [0, 1]", "utf-8")
     file = config_files.read(tmp_path / "a.toml")
     overrides = {"total_steps": 10_000, "env.gravity": 5, "objective": pi.KLPenalty(2)}

@@ -35,7 +35,9 @@ def test_every_environment_traces_through_training(name):
 def test_the_adapter_follows_gymnax_and_tells_the_endings_apart(name, params, ending):
     ours = pi.envs.make(name, **params)
     theirs, step = gymnax.make(name)[0], jax.jit(ours.step)
-    action = jnp.zeros(getattr(ours.action_space(), "shape", ()), theirs.action_space(ours.params).dtype)
+    action = jnp.zeros(
+        getattr(ours.action_space(), "shape", ()), theirs.action_space(ours.params).dtype
+    )
     state = ours.reset(KEY)[1]
     for _ in range(200):
         own_state = ours.own_state(state)
@@ -98,7 +100,9 @@ def test_structured_observations_and_masks_in_training_and_in_an_exported_policy
 
     agent = pi.agent(config, state)
     obs = Menu().reset(KEY)[0] | {"action_mask": jnp.array([True, False, True, True])}
-    actions = [int(agent.step(jax.random.key(i), obs, agent.initial_memory())[0]) for i in range(20)]
+    actions = [
+        int(agent.step(jax.random.key(i), obs, agent.initial_memory())[0]) for i in range(20)
+    ]
     assert set(actions) == {0, 2, 3}
     command, exported = [sys.executable, "-c", RUN_EXPORTED], pi.export_policy(config, state)
     assert subprocess.check_output(command, input=exported).decode() == f"{actions} False\n"

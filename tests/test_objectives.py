@@ -37,7 +37,10 @@ def test_distributions_match_scipy(seed, size):
     assert_allclose(found, [np.log(p[1]), stats.entropy(p), stats.entropy(p, q)], atol=1e-5)
 
     (mean, other, action), log_std = rng.normal(size=(3, 1)), rng.normal(size=2) / 2
-    first, second = stats.norm(mean[0], np.exp(log_std[0])), stats.norm(other[0], np.exp(log_std[1]))
+    first, second = (
+        stats.norm(mean[0], np.exp(log_std[0])),
+        stats.norm(other[0], np.exp(log_std[1])),
+    )
     points = first.ppf((np.arange(200_000) + 0.5) / 200_000)
     kl = np.mean(first.logpdf(points) - second.logpdf(points))
     ours = pi.Gaussian(mean, log_std[0])

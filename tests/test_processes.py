@@ -47,7 +47,9 @@ def test_a_sweep_survives_signals_and_kills_in_mid_save(tmp_path):
         time.sleep(delay)
         process.send_signal(number)
         assert process.wait() == status
-        assert status < 0 or 0 < len(pd.read_csv(folder / "metrics.csv")) == len(pi.load(folder).table())
+        assert status < 0 or 0 < len(pd.read_csv(folder / "metrics.csv")) == len(
+            pi.load(folder).table()
+        )
     assert launch([*command, folder]).wait() == 0
     assert (folder / "metrics.csv").read_text() == (tmp_path / "whole/metrics.csv").read_text()
 
@@ -62,12 +64,12 @@ if host:
     )
 config = pi.ppo("CartPole-v1", network=pi.MLP((8,)), num_envs=4, num_steps=8, total_steps=96)
 for folder in (None, out):
-    results = pi.sweep(
-        config, jax.random.key(0), num_seeds=5, grid={"gamma": [0.5, 0.9]}, out=folder, eval_episodes=4
-    )
+    options = {"num_seeds": 5, "grid": {"gamma": [0.5, 0.9]}, "eval_episodes": 4}
+    results = pi.sweep(config, jax.random.key(0), out=folder, **options)
     states = [results.select(point, 4)[1] for point in (0, 1)]
     leaves = [results.metrics.critic_loss, results.final_return, *jax.tree.leaves(states)]
-    np.save(f"{out}-{jax.process_index()}-{bool(folder)}", np.concatenate([x.ravel() for x in leaves]))
+    numbers = np.concatenate([x.ravel() for x in leaves])
+    np.save(f"{out}-{jax.process_index()}-{bool(folder)}", numbers)
 """
 
 

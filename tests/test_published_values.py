@@ -1,11 +1,11 @@
 """Exact values as printed by Wei, by Sutton & Barto, and in other solvers' tests."""
 
 import numpy as np
+import published
 import pytest
 from numpy.testing import assert_allclose
 
 import pi_jax as pi
-import published
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -41,7 +41,9 @@ def test_figure_4_1():
 
 def test_car_rental():
     never_move = np.full(441, 5)
-    found = pi.policy_iteration(pi.models.car_rental(), initial_policy=never_move, keep_iterates=True)
+    found = pi.policy_iteration(
+        pi.models.car_rental(), initial_policy=never_move, keep_iterates=True
+    )
     assert (np.diff(found.iterates.policy, axis=0) != 0).sum(1).tolist() == [318, 272, 79, 8]
     assert_allclose([found.v[0], found.v[-1]], [421.414, 636.990], atol=5e-4)
 

@@ -96,7 +96,9 @@ def test_agreement_with_rlax(rollout, lam):
     next_values = np.append(values[1:], next_values[-1])
     discounts = ends["gamma"] * ~ends["terminated"]
     theirs = rewards, discounts, next_values
-    close(pi.lambda_returns(rewards, next_values, lam=lam, **ends), rlax.lambda_returns(*theirs, lam))
+    close(
+        pi.lambda_returns(rewards, next_values, lam=lam, **ends), rlax.lambda_returns(*theirs, lam)
+    )
     close(
         pi.n_step_returns(rewards, next_values, n=3, **ends),
         rlax.n_step_bootstrapped_returns(*theirs, 3),
@@ -107,7 +109,9 @@ def test_agreement_with_rlax(rollout, lam):
     traces = lam * np.minimum(1, ratios[1:])
     close(
         pi.retrace(rewards, values, next_values, ratios, lam=lam, **ends),
-        rlax.general_off_policy_returns_from_q_and_v(values[1:], next_values, rewards, discounts, traces),
+        rlax.general_off_policy_returns_from_q_and_v(
+            values[1:], next_values, rewards, discounts, traces
+        ),
     )
 
 
@@ -162,7 +166,9 @@ def test_gamma_lambda_and_n_can_be_batched_and_differentiated():
     rng = np.random.default_rng(0)
     rewards, next_values = rng.normal(size=(2, 9, 2, 3))
     ends = ends_of(*(rng.random((2, 9, 2, 3)) < 0.1))
-    batch = jax.vmap(lambda n: pi.n_step_returns(rewards, next_values, n=n, **ends))(jnp.arange(1, 11))
+    batch = jax.vmap(lambda n: pi.n_step_returns(rewards, next_values, n=n, **ends))(
+        jnp.arange(1, 11)
+    )
     column = {k: v[:, 1, 2] if np.ndim(v) else v for k, v in ends.items()}
     for n, returns in enumerate(batch, 1):
         close(returns[:, 1, 2], naive_n_step(rewards[:, 1, 2], next_values[:, 1, 2], n, **column))

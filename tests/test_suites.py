@@ -18,8 +18,14 @@ def episode(env, step_theirs, their_state, action):
     while True:
         ours, length = step(KEY, state, action), length + 1
         their_state, obs, reward, done = step_theirs(their_state)
-        jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), (ours.obs, ours.reward), (obs, reward))
-        assert bool(ours.terminated) or bool(ours.truncated) if done else not (ours.terminated or ours.truncated)
+        jax.tree.map(
+            lambda a, b: assert_allclose(a, b, atol=1e-4), (ours.obs, ours.reward), (obs, reward)
+        )
+        assert (
+            bool(ours.terminated) or bool(ours.truncated)
+            if done
+            else not (ours.terminated or ours.truncated)
+        )
         if done:
             return bool(ours.terminated), their_state, length
         state = ours.state
@@ -84,7 +90,9 @@ def test_craftax_endings(limit, dies):
         obs, state, reward, done, _ = step(KEY, state, 0, ours.params)
         return state, obs, reward, done
 
-    terminated, last, _ = episode(ours, step_theirs, theirs.reset(KEY, ours.params)[1], jnp.int32(0))
+    terminated, last, _ = episode(
+        ours, step_theirs, theirs.reset(KEY, ours.params)[1], jnp.int32(0)
+    )
     assert terminated == dies == (last.player_health <= 0)
 
 

@@ -10,7 +10,9 @@ from pi_jax.sweeps import blocks, hardware
 
 def sweep(config=None, **options):
     config = small("CartPole-v1") if config is None else config
-    return pi.sweep(config, KEY, **{"num_seeds": 2, "eval_episodes": 4, "progress": False} | options)
+    return pi.sweep(
+        config, KEY, **{"num_seeds": 2, "eval_episodes": 4, "progress": False} | options
+    )
 
 
 @pytest.mark.parametrize("num_seeds", [1, 11])

@@ -178,7 +178,9 @@ def test_the_dense_layers_own_gradient_matches_finite_differences():
 @pytest.mark.parametrize("network", [pi.MLP(), pi.GRU(), pi.CNN()], ids=["MLP", "GRU", "CNN"])
 def test_train_lowers_for_accelerators_with_no_callback(network):
     config = small("Breakout-MinAtar", network=network)
-    exported = jax.export.export(jax.jit(lambda key: pi.train(config, key)), platforms=["cuda", "tpu"])
+    exported = jax.export.export(
+        jax.jit(lambda key: pi.train(config, key)), platforms=["cuda", "tpu"]
+    )
     assert "xla_ffi_python" not in exported(KEY).mlir_module()
 
 

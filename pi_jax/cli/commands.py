@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 from tyro.conf import Positional, UseAppendAction, arg
@@ -172,7 +172,7 @@ class Envs:
     """List one suite's: brax, craftax, jumanji or navix."""
 
 
-COMMANDS: dict[str, type] = {
+COMMANDS: dict[str, Any] = {
     "train": Train,
     "plot": Plot,
     "eval": Eval,
@@ -185,4 +185,4 @@ def show_overview() -> None:
     description = "Policy iteration in JAX. Start with: pi-jax train CartPole-v1"
     tyro.extras.subcommand_cli_from_dict(
         COMMANDS, prog="pi-jax", description=description, args=["-h"]
-    )  # type: ignore[arg-type]
+    )

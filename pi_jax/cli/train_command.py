@@ -19,7 +19,13 @@ from pi_jax.sweeps.progress import TensorBoard
 from pi_jax.sweeps.results import Results
 from pi_jax.sweeps.run import sweep
 
-_DEFAULTS = {"preset": "ppo", "seeds": 16, "seed": 0, "eval_episodes": 128, "eval_every": None}
+_DEFAULTS: dict[str, Any] = {
+    "preset": "ppo",
+    "seeds": 16,
+    "seed": 0,
+    "eval_episodes": 128,
+    "eval_every": None,
+}
 
 
 def run(command: Train, dotted: dict[str, str]) -> None:
@@ -98,7 +104,9 @@ def _key(seed: Any) -> Any:
     data = np.array([check_count("seed", word, 0, 2**32 - 1) for word in words], np.uint32)
     if len(data) not in (2, 4):
         raise ValueError(f"seed must be one whole number, got {seed}")
-    return jax.random.wrap_key_data(data, impl="threefry2x32" if len(data) == 2 else "rbg")
+    return jax.random.wrap_key_data(
+        jax.device_put(data), impl="threefry2x32" if len(data) == 2 else "rbg"
+    )
 
 
 def _print_summary(results: Results) -> None:
@@ -112,8 +120,8 @@ def _print_summary(results: Results) -> None:
     print_table(["point", *results.paths, "seeds", "steps", "IQM return", "95% interval"], rows)
     if not results.manifest.eval_episodes:
         print("With no evaluation, these are the last returns seen in training.")
-    for point in np.flatnonzero(results.diverged.any(1)):
-        seeds = ", ".join(map(str, np.flatnonzero(results.diverged[point])))  # type: ignore[assignment]
+    for point in np.flatnonzero(results.diverged.any(1)).tolist():
+        seeds = ", ".join(map(str, np.flatnonzero(results.diverged[point])))
         worst = results.worst_return[point]
         print(
             f"Point {point}: seeds {seeds} diverged; each counts as the worst return, {worst:.4g}."

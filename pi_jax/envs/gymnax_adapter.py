@@ -194,7 +194,7 @@ def _like(old: Any, new: Any, name: str) -> Any:
         if new not in (True, False):
             raise ValueError(f"{name} must be true or false, got {new!r}")
         return bool(new)
-    if np.ndim(old):
+    if getattr(old, "ndim", 0):
         new = np.asarray(new)
     check_number(name, new, infinite=True)
     if name.removeprefix("env.") in _LIMIT_NAMES and not np.ndim(new):

@@ -87,7 +87,7 @@ def from_mdp(
         table = jnp.asarray(observations)
         if table.shape[:1] != (mdp.num_states,):
             raise ValueError(
-                f"observations has shape {table.shape}; expected {mdp.num_states} rows, one per state"
+                f"observations has shape {table.shape}; expected {mdp.num_states} rows"
             )
     is_index = isinstance(table, jax.Array) and table.ndim == 1 and table.dtype.kind in "iu"
     is_index = is_index and int(table.min()) >= 0

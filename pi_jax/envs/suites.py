@@ -117,7 +117,7 @@ class JumanjiEnv(SuiteEnv):
 
 
 def from_jumanji(env: Any) -> Env:
-    """Adapt a single-agent Jumanji environment. Several discrete actions become one joint action."""
+    """Adapt a single-agent Jumanji environment. Several discrete actions become one."""
     while type(env).__name__ in ("AutoResetWrapper", "VmapAutoResetWrapper", "VmapWrapper"):
         env = env._env
     return JumanjiEnv(ByValue(env))

@@ -1,4 +1,4 @@
-"""Figures fit for a paper. Each function draws on the axes given, or on new ones, and returns them."""
+"""Figures fit for a paper. Each is drawn on the axes given, or on new ones, which it returns."""
 
 from pi_jax.plots.models import grid_values
 from pi_jax.plots.style import COLORS, STYLE, band, figure, log_axis, save

@@ -19,7 +19,7 @@ def grid_values(mdp: MDP, v: Any, policy: Any = None, axes: Axes | None = None) 
         raise ValueError("the model has no grid_shape, so it cannot be drawn")
     axes = axes or figure(panel=(4.8, 4))[1]
     values = np.asarray(v).reshape(mdp.grid_shape)
-    image = axes.imshow(values)
+    image: Any = axes.imshow(values)
     axes.figure.colorbar(image, ax=axes, label="value", shrink=0.8)
     if values.size <= _MOST_CELLS_WITH_TEXT:
         digits = 1 if np.abs(values).max() >= 2 else 2
@@ -36,7 +36,11 @@ def grid_values(mdp: MDP, v: Any, policy: Any = None, axes: Axes | None = None) 
         axes.quiver(
             *(columns + start * right, rows + start * down, length * right, length * down),
             color=np.where(image.norm(values[rows, columns]) < 0.55, "white", "black"),
-            **{"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.04},
+            angles="xy",
+            scale_units="xy",
+            scale=1,
+            units="xy",
+            width=0.04,
         )
     axes.set(xlabel="column", ylabel="row")
     axes.locator_params(integer=True)

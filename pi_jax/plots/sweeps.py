@@ -32,7 +32,7 @@ def learning_curves(
             steps = results.metrics.env_steps[point, seeds, : done.max()].mean(0)
             if metric == "eval_return":
                 is_shown = np.isfinite(results.eval_return[point, seeds]).any(0)
-            else:  # from when every seed has a value, since the first to end an episode are not typical
+            else:  # once every seed has a value: the first to end an episode are not typical
                 is_shown = np.isfinite(curves[point, seeds]).all(0)
             times = np.flatnonzero(is_shown[: done.max()])
             if len(times) > _MOST_TIMES:

@@ -34,10 +34,14 @@ class _WrittenByAnyProcess(orbax.type_handlers.NumpyHandler):
 @functools.cache
 def checkpointer() -> Any:
     # Orbax warns, at each save, that it skips the two features that we do not use.
-    logging.getLogger("absl").addFilter(lambda x: not re.search("merge of OCDBT|ArrayMetadata", str(x.msg)))
+    logging.getLogger("absl").addFilter(
+        lambda x: not re.search("merge of OCDBT|ArrayMetadata", str(x.msg))
+    )
     me = jax.process_index()
     alone = orbax.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    handlers = orbax.type_handlers.create_type_handler_registry((np.ndarray, _WrittenByAnyProcess()))
+    handlers = orbax.type_handlers.create_type_handler_registry(
+        (np.ndarray, _WrittenByAnyProcess())
+    )
     handler = orbax.PyTreeCheckpointHandler(
         use_ocdbt=False, multiprocessing_options=alone, type_handler_registry=handlers
     )

@@ -1,4 +1,4 @@
-"""The run folder: what sweep it holds, and who may write to it. docs/run-folders.md has the format."""
+"""The run folder: what sweep it holds, and who may write to it. See docs/run-folders.md."""
 
 import contextlib
 import dataclasses

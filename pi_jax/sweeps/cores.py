@@ -28,14 +28,15 @@ def on_a_free_core(
         devices, free = _runtimes(num_cores)
     # What came from the cache on disk cannot be serialised again, but is quick to fetch again.
     is_on_disk = bool(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
-    serialized = None if is_on_disk else serialize_executable.serialize(compiled)
+    serialized: Any = None if is_on_disk else serialize_executable.serialize(compiled)
 
     @functools.cache
     def copy_on(device: Any) -> Any:
         if serialized is None:
             return compile_for(device)
+        data, inputs, outputs = serialized
         return serialize_executable.deserialize_and_load(
-            *serialized, backend=device.client, execution_devices=[device]
+            data, inputs, outputs, backend=device.client, execution_devices=[device]
         )
 
     def call(*arguments: Any) -> Any:
@@ -54,9 +55,9 @@ def _runtimes(num_cores: int) -> tuple[list[Any], queue.SimpleQueue[int]]:
     for core in range(num_cores):
         free.put(core)
     before, os.environ[_POOL_SIZE] = os.environ.get(_POOL_SIZE), "1"
-    devices = [xla_client.make_cpu_client().local_devices()[0] for _ in range(num_cores)]
+    clients: list[Any] = [xla_client.make_cpu_client() for _ in range(num_cores)]
     if before is None:
         del os.environ[_POOL_SIZE]
     else:
         os.environ[_POOL_SIZE] = before
-    return devices, free
+    return [client.local_devices()[0] for client in clients], free

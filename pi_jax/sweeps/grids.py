@@ -15,7 +15,7 @@ _MAX_POINTS = 100_000
 
 
 def points_of(grid: Grid) -> list[dict[str, Any]]:
-    """A mapping gives every combination, the last path varying fastest. A list is taken as it is."""
+    """A mapping gives every combination, the last path varying fastest. A list is the points."""
     if grid is None:
         return [{}]
     if not isinstance(grid, Mapping):

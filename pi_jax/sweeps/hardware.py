@@ -30,7 +30,9 @@ def runs_per_device(num_runs: int, run_bytes: int) -> int:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         widest = min(_CPU_BLOCK_BYTES // run_bytes, _CPU_WIDEST)
-        widest = widest if widest >= _CPU_NARROWEST else 1  # batching has a cost that two or three do not repay
+        widest = (
+            widest if widest >= _CPU_NARROWEST else 1
+        )  # batching has a cost that two or three do not repay
     else:
         memory = (device.memory_stats() or {}).get("bytes_limit", 8e9)
         widest = min(_SHARE_OF_DEVICE_MEMORY * memory // run_bytes, _ACCELERATOR_WIDEST)

@@ -37,7 +37,8 @@ class Group:
         columns = zip(*map(jax.tree.leaves, configs.values()), strict=True)
         # Only values that differ get one copy per run; a large model is shared.
         self._shared, self._varied = map(list, zip(*map(_shared_or_varied, columns), strict=True))
-        example = jax.tree.structure(self.config).unflatten(
+        structure: Any = jax.tree.structure(self.config)
+        example = structure.unflatten(
             varied[0] if shared is None else shared
             for shared, varied in zip(self._shared, self._varied, strict=True)
         )
@@ -154,7 +155,6 @@ class Programs:
     def _compile(
         self, function: Callable[..., Any], per_run: Any, for_all: Any, is_hot: bool = False
     ) -> Future[Any]:
-        @functools.wraps(function)
         def one_run(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
             leaves = (b if a is None else a for a, b in zip(shared, varied, strict=True))
             return function(self.config_structure.unflatten(leaves), per_run, for_all)
@@ -166,6 +166,7 @@ class Programs:
         block: Any = in_turn
         if self.width > self._mesh.size and (is_hot or jax.default_backend() != "cpu"):
             block = jax.vmap(one_run, (None, 0, 0, None))
+        block.__name__ = function.__name__  # for profiles and logs
         if self._mesh.size > 1:
             block = jax.shard_map(
                 block, mesh=self._mesh, in_specs=_INPUTS, out_specs=_SPREAD, check_vma=False

@@ -69,7 +69,7 @@ class Results:
 
     @functools.cached_property
     def worst_return(self) -> np.ndarray:
-        """[points]: the lowest return recorded on each point's environment, by any run at any time."""
+        """[points]: the lowest return that any run recorded on each point's environment."""
         seen = (self.metrics.episode_return, self.eval_return)
         lows = np.min([x.min((1, 2), where=np.isfinite(x), initial=np.inf) for x in seen], axis=0)
         names = np.array([str(point.get("env")) for point in self.points])
@@ -112,7 +112,7 @@ class Results:
         return self._table(*np.nonzero(self.iterations))
 
     def summary(self, statistic: str = "iqm", confidence: float = 0.95) -> "pd.DataFrame":
-        """One row for each point: the statistic of its finished seeds' `scores`, and its interval."""
+        """One row for each point: the statistic of its `scores`, and its interval."""
         rows = []
         for point, diverged in enumerate(self.diverged):
             value, low, high = self.interval(point, statistic, confidence)

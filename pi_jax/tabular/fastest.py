@@ -18,7 +18,7 @@ from pi_jax.tabular.undiscounted import is_undiscounted
 # Greedy steps to try before exact evaluation takes over, by how cheap that is.
 _PATIENCE_DIRECT, _PATIENCE_KRYLOV = 30, 2000
 # Sweep a policy until its residual has shrunk by this factor, or the rounds run out.
-_SHRINK, _SWEEPS_PER_ROUND, _MOST_ROUNDS = 0.03, 4, 8
+_SHRINK, _SWEEPS_PER_ROUND, _MOST_ROUNDS = 0.03, 8, 4
 
 
 def solve(mdp: MDP, *, tol: Any = None) -> Solution:
@@ -57,7 +57,8 @@ def _sweep_adaptively(mdp: MDP, tol: Any) -> tuple[Solution, Array]:
 
     def improve_and_sweep(carry: Any) -> Any:
         q, v, _, width, _, iterations = carry
-        chain = Chain.of(mdp, greedy(q))
+        # Where no news has arrived yet, all actions tie. Trying each in turn lets news travel.
+        chain = Chain.of(mdp, greedy(q, jnp.full(len(v), iterations % mdp.num_actions)))
 
         def one_round(carry: Any) -> Any:
             v = lax.fori_loop(1, _SWEEPS_PER_ROUND, lambda _, v: chain.sweep(v), carry[0])
@@ -65,7 +66,9 @@ def _sweep_adaptively(mdp: MDP, tol: Any) -> tuple[Solution, Array]:
             return swept, bracket(swept - v)[1], carry[2] + 1
 
         def is_worthwhile(carry: Any) -> Array:
-            return (carry[1] > _SHRINK * width) & (carry[2] < _MOST_ROUNDS)
+            # The longer a model has taken, the more sweeps each policy gets at the least.
+            is_early = (carry[1] > _SHRINK * width) | (carry[2] < iterations // 3)
+            return is_early & (carry[2] < _MOST_ROUNDS)
 
         v = lax.while_loop(is_worthwhile, one_round, (v, width, 0))[0]
         return assess(v, backup(mdp, v), iterations)

@@ -53,7 +53,7 @@ def slippery_grid(
         raise ValueError("the map is empty")
     grid = np.array([list(row) for row in rows])
     cells = grid.ravel()
-    successors = _neighbours(grid == "#")[:, (np.arange(4)[:, None] + [0, 1, -1]) % 4]
+    successors = _neighbours(grid == "#")[:, (np.arange(4)[:, None] + np.array([0, 1, -1])) % 4]
     probs = np.broadcast_to([1 - slip, slip / 2, slip / 2], successors.shape)
     rewards = (step_reward + (cells == "G") - (cells == "H"))[successors]
     starts = cells == "S"

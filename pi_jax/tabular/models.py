@@ -45,7 +45,7 @@ def three_lanes(gamma: float = 1.0) -> MDP:
 
 
 def car_rental(gamma: float = 0.9) -> MDP:
-    """Sutton & Barto, Example 4.2. State 21 i + j has i and j cars; action a moves a - 5 to site 2."""
+    """Sutton & Barto, Example 4.2. State 21 i + j has i and j cars; action a moves a - 5."""
     (first, first_rentals), (second, second_rentals) = _rental_day(3, 3), _rental_day(4, 2)
     moves = np.arange(-5, 6)
     cars = np.divmod(np.arange(21 * 21)[:, None], 21)
@@ -78,7 +78,7 @@ def _rental_day(mean_requests: int, mean_returns: int) -> tuple[np.ndarray, np.n
 
 
 def gambler(heads: float = 0.4, goal: int = 100, gamma: float = 1.0) -> MDP:
-    """Sutton & Barto, Example 4.3. The state is the capital and the action the stake, 0 included."""
+    """Sutton & Barto, Example 4.3. States are capital, and actions are stakes, 0 included."""
     check_number("heads", heads, 0, 1)
     goal = check_count("goal", goal, 2, 10_000)
     capital, stakes = np.arange(goal + 1)[:, None], np.arange(goal // 2 + 1)
@@ -146,7 +146,7 @@ def contextual_bandit(
 def garnet(
     states: int = 50, actions: int = 4, successors: int = 3, seed: int = 0, gamma: float = 0.95
 ) -> MDP:
-    """A random model: distinct successors, probabilities uniform on the simplex, rewards in [0, 1]."""
+    """A random model: distinct successors, uniformly random probabilities, rewards in [0, 1]."""
     shape = (check_count("states", states), check_count("actions", actions))
     successors = check_count("successors", successors, 1, states)
     rng = np.random.default_rng(seed)

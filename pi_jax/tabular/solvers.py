@@ -89,10 +89,7 @@ def policy_iteration(
     `iterations` counts evaluations, and the first iterate is `initial_policy`: by default the
     action with the best immediate reward. A stochastic one is replaced by its greedy policy.
     """
-    if initial_policy is None:
-        policy = _myopic(mdp)
-    else:
-        policy = as_policy(mdp, initial_policy)
+    policy = _myopic(mdp) if initial_policy is None else as_policy(mdp, initial_policy)
     may_be_undiscounted = undiscounted.may_be_undiscounted(mdp)
     if policy.ndim == 2:
         q = solve_values(mdp, policy, may_be_undiscounted).q

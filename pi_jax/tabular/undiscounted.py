@@ -29,7 +29,7 @@ def may_be_undiscounted(mdp: MDP) -> bool:
 def split_chain(chain: Chain, active: Array) -> tuple[Chain, Array]:
     """A chain whose system is not singular, and what to add to its solution.
 
-    That is 0 where the total reward is finite, ±inf where it diverges and NaN where it has no limit.
+    That is 0 where the total reward is finite, ±inf where it diverges, and otherwise NaN.
     """
 
     def can_reach(states: Array) -> Array:
