@@ -121,8 +121,8 @@ def _print_summary(results: Results) -> None:
     if not results.manifest.eval_episodes:
         print("With no evaluation, these are the last returns seen in training.")
     for point in np.flatnonzero(results.diverged.any(1)).tolist():
-        seeds = ", ".join(map(str, np.flatnonzero(results.diverged[point])))
+        lost = ", ".join(map(str, np.flatnonzero(results.diverged[point])))
         worst = results.worst_return[point]
         print(
-            f"Point {point}: seeds {seeds} diverged; each counts as the worst return, {worst:.4g}."
+            f"Point {point}: seeds {lost} diverged; each counts as the worst return, {worst:.4g}."
         )

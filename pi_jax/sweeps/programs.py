@@ -161,7 +161,7 @@ class Programs:
 
         def in_turn(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
             # Without vmap's extra axis, a program compiles sooner and large layers run faster.
-            return lax.map(lambda row: one_run(shared, *row, for_all), (varied, per_run))
+            return lax.map(lambda row: one_run(shared, row[0], row[1], for_all), (varied, per_run))
 
         block: Any = in_turn
         if self.width > self._mesh.size and (is_hot or jax.default_backend() != "cpu"):
