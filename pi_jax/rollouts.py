@@ -12,7 +12,7 @@ from pi_jax.distributions import Categorical, Distribution, Gaussian
 from pi_jax.envs import Discrete, Env, Transition
 from pi_jax.parts import Part
 from pi_jax.state import Episodes
-from pi_jax.tracing import typed_like, where_rare
+from pi_jax.tracing import typed_like, where_rare, where_rows
 
 
 class Rollout(Part):
@@ -86,7 +86,7 @@ def collect(
         return agent.forward(agent.features(episodes.obs), episodes.memory, None)[1]
 
     def step(episodes: Episodes, randomness: Any) -> tuple[Episodes, Rollout]:
-        noise, step_keys, reset_keys = randomness
+        noise, step_keys, reset_keys, start = randomness
         policy, value, memory, mask = consult(agent, episodes)
         action = policy.from_noise(noise)
         after, (_, _, reward, terminated, truncated) = advance(
@@ -96,7 +96,7 @@ def collect(
         final_value = where_rare(truncated, lambda: value_of(after), jnp.zeros(num_envs))
 
         def restarted() -> Episodes:
-            obs, env_state = jax.vmap(agent.env.restart)(reset_keys, after.env_state)
+            obs, env_state = start or jax.vmap(agent.env.restart)(reset_keys, after.env_state)
             return _episodes_at_start(agent, obs, env_state, num_envs)
 
         record = Rollout(
@@ -113,14 +113,17 @@ def collect(
             discounted_reward=after.discounted_reward,
             length=after.length,
         )
-        return where_rare(terminated | truncated, restarted, after), record
+        if start is None:
+            return where_rare(terminated | truncated, restarted, after), record
+        return where_rows(terminated | truncated, restarted(), after), record
 
     # Random numbers cost far less in bulk than one step at a time.
     noise_key, env_key = keys
     family = Categorical if isinstance(agent.env.action_space(), Discrete) else Gaussian
     noise = family.noise(noise_key, (num_steps, num_envs, agent.num_outputs))
     step_keys, reset_keys = jax.random.split(env_key, (2, num_steps, num_envs))
-    episodes, rollout = lax.scan(step, episodes, (noise, step_keys, reset_keys))
+    starts = jax.vmap(jax.vmap(agent.env.reset))(reset_keys) if agent.env.resets_cheaply() else None
+    episodes, rollout = lax.scan(step, episodes, (noise, step_keys, reset_keys, starts))
 
     values = rollout.value
     if episodes.memory is None:

@@ -87,6 +87,10 @@ class Env(Part):
         """The most steps that an episode can take, or None if that is not known."""
         return None
 
+    def resets_cheaply(self) -> bool:
+        """Whether it pays to draw a start for every step in advance, though few will be used."""
+        return False
+
     def label(self) -> str | None:
         """The name from which `pi.envs.make` builds this environment, if there is one."""
         return None

@@ -93,6 +93,10 @@ class GymnaxEnv(Env):
     def _limit_name(self) -> str | None:
         return next((name for name in _LIMIT_NAMES if hasattr(self.params, name)), None)
 
+    def resets_cheaply(self) -> bool:
+        module = type(self.source.value).__module__
+        return type(self) is GymnaxEnv and module.startswith("gymnax.environments.classic_control")
+
     def label(self) -> str | None:
         return self.name
 

@@ -1,6 +1,7 @@
 """Brax, Jumanji and Navix. Each is used without its auto-reset, which loses what we need."""
 
 import copy
+import functools
 import math
 from typing import Any
 
@@ -110,7 +111,12 @@ class JumanjiEnv(SuiteEnv):
 
     def action_mask(self, obs: Any, state: Any) -> Array | None:
         mask = super().action_mask(obs, state)
-        return None if mask is None else mask.reshape(-1)
+        if mask is None:
+            return None
+        if mask.ndim == 2 and mask.size != self.action_space().n:  # type: ignore[union-attr]
+            # One row for each part of a joint action.
+            mask = functools.reduce(jnp.logical_and.outer, mask)
+        return mask.reshape(-1)
 
     def time_limit(self) -> Any:
         return getattr(self.source.value, "time_limit", None)
