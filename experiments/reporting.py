@@ -1,6 +1,7 @@
 """What every experiment returns, and the command line that they share."""
 
 import argparse
+import inspect
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +31,7 @@ def options():
 
 def publish(run, quick, out):
     """Run an experiment, and write its figure and numbers under the name of its file."""
-    name, start = Path(run.__code__.co_filename).stem, time.perf_counter()
+    name, start = Path(inspect.getfile(inspect.unwrap(run))).stem, time.perf_counter()
     with matplotlib.rc_context(pi.plots.STYLE):
         report = run(quick)
     out.mkdir(parents=True, exist_ok=True)

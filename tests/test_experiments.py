@@ -11,7 +11,7 @@ from reporting import publish
 def headline(tmp_path):
     def run(name):
         report = publish(importlib.import_module(name).run, True, tmp_path)
-        assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".png"]
+        assert sorted(path.name for path in tmp_path.iterdir()) == [f"{name}.csv", f"{name}.png"]
         return report.headline
 
     return run
