@@ -35,7 +35,7 @@ def run(quick):
         axes.set(xlabel=name, ylabel="max |V - V*|", ylim=(TOLERANCE, 100))
         pi.plots.log_axis(axes.xaxis)
         pi.plots.log_axis(axes.yaxis)
-    by_iteration.legend(loc="lower left")
+    by_work.legend(*by_iteration.get_legend_handles_labels(), loc="lower left")
     by_iteration.set_title("More sweeps N, fewer greedy steps")
     by_work.set_title("The least work lies in between")
     rising.plot(iteration, exact.iterates.v, "-", color=pi.plots.COLORS[0], lw=0.4, alpha=0.4)

@@ -72,7 +72,7 @@ def run(quick):
         "Figure 12.3": ("λ", pi.Lambda, published.FIGURE_12_3),
     }
     for axes, (title, (name, family, printed)) in zip(panels[1:], families.items(), strict=True):
-        axes.set(title=title, xlabel="α", ylabel="RMS error, first 10 episodes", ylim=(0.22, 0.55))
+        axes.set(title=title, xlabel="α", ylabel="RMS error, first 10 episodes", ylim=(0.19, 0.55))
         for setting, value in list(printed.items())[2:3] if quick else printed.items():
             samples = errors(walk, family(setting), step_sizes, 0, 10, 800).mean(1)
             numbers.append(curve(axes, step_sizes, samples, f"{name} = {setting}"))

@@ -53,6 +53,7 @@ def run(quick):
             numbers.append(
                 pd.DataFrame({"panel": title, "curve": label, "x": iterations, "mean": gaps})
             )
+        axes.set_ylim(top=1.4 * axes.get_ylim()[1])  # room for the legend
         axes.legend()
     numbers = pd.concat(numbers)
     return Report(figure, numbers, numbers[numbers.x.isin([5, ITERATIONS])])

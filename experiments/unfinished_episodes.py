@@ -60,7 +60,7 @@ def remedies(length, num_seeds):
 
 def run(quick):
     figure, (bias, waste, learned) = pi.plots.figure(1, 3, (3.6, 3))
-    bias.set(title="Bias", xlabel="rollout length", ylabel="mean return - Q")
+    bias.set(title="Bias", xlabel="rollout length", ylabel="mean return - Q", ylim=(-12, 1))
     waste.set(title="Samples wasted", xlabel="rollout length", ylabel="share with weight 0")
     lengths, num_seeds = ([2, 32], 4) if quick else ([1, 2, 4, 8, 16, 32, 64, 128], 16)
     found, numbers = [remedies(length, num_seeds) for length in lengths], []

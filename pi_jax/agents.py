@@ -110,11 +110,15 @@ class Agent(Part):
         pairs = zip(self.obs_moments, leaves, strict=True)
         return [None if moments is None else moments.update(leaf) for moments, leaf in pairs]
 
-    def forward(self, features: Any, memory: Any, mask: Any) -> tuple[Distribution, Array, Any]:
+    def forward(
+        self, features: Any, memory: Any, mask: Any, **options: Any
+    ) -> tuple[Distribution, Array, Any]:
         """The policy, the values in normalised units, and the next memory."""
         actor, critic = self.params["actor"], self.params["critic"]
         params = actor["network"] | ({} if critic is None else {"critic": critic})
-        result = self.network.apply({"params": params}, *self._arguments(features, memory))
+        result = self.network.apply(
+            {"params": params}, *self._arguments(features, memory), **options
+        )
         outputs, values, memory = self._checked(result, len(jax.tree.leaves(features)[0]), memory)
         if "log_std" in actor:
             return Gaussian(outputs, actor["log_std"]), values, memory

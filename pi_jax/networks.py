@@ -178,22 +178,41 @@ class _RecurrentTower(nn.Module):
     gain: float
 
     @nn.compact
-    def __call__(self, features: Array, memory: Array) -> tuple[Array, Array]:
+    def __call__(self, features: Array, memory: Array, ends: Array | None) -> tuple[Array, Array]:
         size = memory.shape[-1]
         features = _ACTIVATIONS[self.activation](_Dense(size, name="encoder")(features))
         # The gates of Cho et al. (2014), from two wide products instead of six narrow ones.
-        new = jnp.split(_Dense(3 * size, 1.0, name="from_input")(features), 3, axis=1)
-        old = jnp.split(_Dense(3 * size, 1.0, name="from_memory")(memory), 3, axis=1)
-        reset, keep = nn.sigmoid(new[0] + old[0]), nn.sigmoid(new[1] + old[1])
-        memory = keep * memory + (1 - keep) * jnp.tanh(new[2] + reset * old[2])
-        return _Dense(self.num_outputs, self.gain, name="output")(memory), memory
+        inputs = _Dense(3 * size, 1.0, name="from_input")(features)
+        kernel = self.param("from_memory", nn.initializers.orthogonal(), (size, 3 * size))
+
+        def updated(memory: Array, inputs: Array) -> Array:
+            new, old = jnp.split(inputs, 3, axis=1), jnp.split(memory @ kernel, 3, axis=1)
+            reset, keep = nn.sigmoid(new[0] + old[0]), nn.sigmoid(new[1] + old[1])
+            return keep * memory + (1 - keep) * jnp.tanh(new[2] + reset * old[2])
+
+        def step(memory: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            memory = updated(memory, row[0])
+            return jnp.where(row[1][:, None], 0, memory), memory
+
+        if ends is None:
+            memory = hidden = updated(memory, inputs)
+        else:
+            memory, hidden = lax.scan(step, memory, (inputs.reshape(*ends.shape, -1), ends))
+        return _Dense(self.num_outputs, self.gain, name="output")(hidden.reshape(-1, size)), memory
 
 
 class GRU(_Layered):
-    """Separate recurrent networks for the actor and the critic, each with `size` units."""
+    """Separate recurrent networks for the actor and the critic, each with `size` units.
+
+    Given `ends` [steps, envs], the batch is whole sequences, and only the gates run in a loop.
+    """
 
     size: int = 32
     activation: str = "tanh"
+
+    @property
+    def takes_sequences(self) -> bool:
+        return type(self).__call__ is GRU.__call__  # a subclass may know nothing of `ends`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", check_count("size", self.size))
@@ -204,12 +223,14 @@ class GRU(_Layered):
         return jnp.zeros(self.size), jnp.zeros(self.size)
 
     @nn.compact
-    def __call__(self, obs: Any, num_outputs: int, memory: Any) -> tuple[Array, Array, Any]:
+    def __call__(
+        self, obs: Any, num_outputs: int, memory: Any, ends: Array | None = None
+    ) -> tuple[Array, Array, Any]:
         features = flatten_observations(obs)
         actor = _RecurrentTower(self.activation, num_outputs, _POLICY_GAIN, name="actor")
         critic = _RecurrentTower(self.activation, 1, _VALUE_GAIN, name="critic")
-        outputs, actor_memory = actor(features, memory[0])
-        values, critic_memory = critic(features, memory[1])
+        outputs, actor_memory = actor(features, memory[0], ends)
+        values, critic_memory = critic(features, memory[1], ends)
         return outputs, values[:, 0], (actor_memory, critic_memory)
 
 

@@ -100,7 +100,7 @@ def collect(
             return _episodes_at_start(agent, obs, env_state, num_envs)
 
         record = Rollout(
-            obs=episodes.obs,
+            obs=agent.env.compact(episodes.obs),
             mask=mask,
             policy=policy,
             action=action,

@@ -128,7 +128,7 @@ def _evaluate(
     advantages = estimate("estimator") - baseline
     keeps_all = config.unfinished == "bootstrap"
     return updates.Samples(
-        features=agent.features(rollout.obs),
+        obs=rollout.obs,
         mask=rollout.mask,
         policy=rollout.policy,
         action=rollout.action,

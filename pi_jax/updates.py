@@ -1,5 +1,6 @@
 """Improve: minibatch gradient steps on the objective and on the critic's error."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,7 @@ _TERMS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 class Samples(NamedTuple):
     """What the update needs of each step. The leading axes are [steps, envs] or [samples]."""
 
-    features: Any
+    obs: Any  # raw
     mask: Bool[Array, "*samples actions"] | None
     policy: Distribution
     action: Array
@@ -100,7 +101,7 @@ def improve(
         return typed_like((params, optimizer_state), carry), jnp.append(means, _norm(norms))
 
     if memory is None:
-        samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
+        samples = _flattened(samples)
     order = permutations(key, config.num_epochs, samples.target.shape[-1])
     minibatches = order.reshape(config.num_epochs * config.num_minibatches, -1)
     carry, diagnostics = lax.scan(gradient_step, (state.params, state.optimizer_state), minibatches)
@@ -121,22 +122,35 @@ def improve(
 def _take(samples: Samples, memory: Any, indices: Array) -> tuple[Samples, Any]:
     """A minibatch of single steps or, for a recurrent network, of whole sequences."""
     rows = (indices,) if memory is None else (slice(None), indices)
-    taken = jax.tree.map(
-        lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), samples
-    )
-    return taken, jax.tree.map(lambda x: x[indices], memory)
+
+    def take(array: Array) -> Array:
+        # Flat rows are copied whole, where an image would go entry by entry.
+        leading, shape = array.shape[: len(rows)], array.shape[len(rows) :]
+        flat = array.reshape(*leading, math.prod(shape))
+        taken = flat.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return taken.reshape(taken.shape[:-1] + shape)
+
+    return jax.tree.map(take, samples), jax.tree.map(lambda x: x[indices], memory)
 
 
 def _replay(agent: Agent, batch: Samples, memory: Any) -> tuple[Distribution, Array]:
     """The policy and values on collected steps, with the memory reset as it was in the rollout."""
     if memory is None:
-        return agent.forward(batch.features, None, batch.mask)[:2]
+        return agent.forward(agent.features(batch.obs), None, batch.mask)[:2]
+    if getattr(agent.network, "takes_sequences", False):
+        flat = _flattened(batch)
+        result = agent.forward(agent.features(flat.obs), memory, flat.mask, ends=batch.ends)[:2]
+        return jax.tree.map(lambda x: x.reshape(batch.ends.shape + x.shape[1:]), result)
 
     def step(memory: Any, row: Samples) -> tuple[Any, tuple[Distribution, Array]]:
-        policy, values, memory = agent.forward(row.features, memory, row.mask)
+        policy, values, memory = agent.forward(agent.features(row.obs), memory, row.mask)
         return where_rows(row.ends, agent.fresh_memory(len(values)), memory), (policy, values)
 
     return lax.scan(step, memory, batch)[1]
+
+
+def _flattened(samples: Samples) -> Samples:
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
 
 
 def _weighted(values: Array, weights: Array | None) -> Array:

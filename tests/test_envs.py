@@ -54,6 +54,18 @@ def test_the_adapter_follows_gymnax_and_tells_the_endings_apart(name, params, en
     assert outcome.terminated == (ending == "terminated")
 
 
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("MinAtar")])
+def test_compact_observations_lose_nothing(name):
+    env = pi.envs.make(name)
+
+    def step(state, key):
+        outcome = env.step(key, state, jax.random.randint(key, (), 0, env.action_space().n))
+        return outcome.state, outcome.obs
+
+    obs = jax.lax.scan(step, env.reset(KEY)[1], jax.random.split(KEY, 300))[1]
+    assert (env.compact(obs) == obs).all()
+
+
 def test_wrappers_take_effect_and_equal_environments_are_equal():
     def wrapped():
         env, params = gymnax.make("Catch-bsuite")

@@ -86,6 +86,16 @@ def test_a_time_limit_bootstraps_from_the_final_observation_and_its_memory(netwo
     assert pi.step(config, state)[1].critic_loss == pytest.approx(np.mean(errors**2) / 2, rel=1e-4)
 
 
+def test_a_users_recurrent_network_trains_as_the_built_in_one_does():
+    class StepByStep(pi.GRU):
+        def __call__(self, obs, num_outputs, memory):
+            return super().__call__(obs, num_outputs, memory)
+
+    configs = (small(Counter(length=3), network=kind(4)) for kind in (pi.GRU, StepByStep))
+    ours, theirs = (pi.train(config, KEY)[0].params for config in configs)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), ours, theirs)
+
+
 def test_episodes_are_counted_in_raw_units_and_none_is_not_zero():
     config = small(Steady(2.0, length=4), num_envs=1, num_steps=2, total_steps=13)
     _, metrics = pi.train(config, KEY)

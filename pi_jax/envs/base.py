@@ -91,6 +91,10 @@ class Env(Part):
         """Whether it pays to draw a start for every step in advance, though few will be used."""
         return False
 
+    def compact(self, obs: Any) -> Any:
+        """The same values in a smaller dtype, in which a rollout keeps them."""
+        return obs
+
     def label(self) -> str | None:
         """The name from which `pi.envs.make` builds this environment, if there is one."""
         return None

@@ -94,8 +94,14 @@ class GymnaxEnv(Env):
         return next((name for name in _LIMIT_NAMES if hasattr(self.params, name)), None)
 
     def resets_cheaply(self) -> bool:
+        return self._is_one_of("classic_control")
+
+    def compact(self, obs: Any) -> Any:
+        return obs.astype(bool) if self._is_one_of("minatar") else obs
+
+    def _is_one_of(self, family: str) -> bool:
         module = type(self.source.value).__module__
-        return type(self) is GymnaxEnv and module.startswith("gymnax.environments.classic_control")
+        return type(self) is GymnaxEnv and module.startswith(f"gymnax.environments.{family}")
 
     def label(self) -> str | None:
         return self.name

@@ -24,6 +24,8 @@ _INPUTS = (_SHARED, _SPREAD, _SPREAD, _SHARED)
 _COMPILER_OPTIONS = {"cpu": {"xla_backend_optimization_level": 1}}
 # Far from the small indices that `split` uses, so evaluation shares no numbers with training.
 _EVALUATION_STREAM = 2**31 - 1
+# Compiling overlaps with tracing and training. One program at a time keeps the peak memory down.
+_COMPILER = ThreadPoolExecutor(1)
 
 
 class Group:
@@ -146,9 +148,9 @@ class Programs:
             return evaluate(config, state, key, num_episodes=eval_episodes).mean()
 
         one_state, integer = jax.eval_shape(states.unpack, layout), np.int32(0)
-        if not hasattr(self, "start"):
-            self.advance = self._compile(advance, one_state, integer, is_hot=True)
+        if not hasattr(self, "advance"):
             self.start = self._compile(start, integer, self.arguments[2])
+            self.advance = self._compile(advance, one_state, integer, is_hot=True)
         if eval_episodes and eval_episodes not in self.evaluate:
             self.evaluate[eval_episodes] = self._compile(score, one_state, None)
 
@@ -193,10 +195,7 @@ class Programs:
             return compiled
 
         lowered = lower(self._mesh)
-        compiler = ThreadPoolExecutor(1)
-        compiled = compiler.submit(finish)
-        compiler.shutdown(wait=False)
-        return compiled
+        return _COMPILER.submit(finish)
 
 
 @functools.lru_cache(maxsize=32)
