@@ -1,6 +1,5 @@
 """Improve: minibatch gradient steps on the objective and on the critic's error."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -122,15 +121,10 @@ def improve(
 def _take(samples: Samples, memory: Any, indices: Array) -> tuple[Samples, Any]:
     """A minibatch of single steps or, for a recurrent network, of whole sequences."""
     rows = (indices,) if memory is None else (slice(None), indices)
-
-    def take(array: Array) -> Array:
-        # Flat rows are copied whole, where an image would go entry by entry.
-        leading, shape = array.shape[: len(rows)], array.shape[len(rows) :]
-        flat = array.reshape(*leading, math.prod(shape))
-        taken = flat.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return taken.reshape(taken.shape[:-1] + shape)
-
-    return jax.tree.map(take, samples), jax.tree.map(lambda x: x[indices], memory)
+    taken = jax.tree.map(
+        lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), samples
+    )
+    return taken, jax.tree.map(lambda x: x[indices], memory)
 
 
 def _replay(agent: Agent, batch: Samples, memory: Any) -> tuple[Distribution, Array]:
