@@ -29,7 +29,7 @@ def many_seeds(num_seeds, is_saved):
     print(json.dumps([f"{seconds:.2f}", f"{peak_bytes() / 1e6:.0f}"]))
 
 
-def main():
+def seed_counts():
     rows = []
     for num_seeds in (16, 256, 4096):
         outputs = [
@@ -39,6 +39,8 @@ def main():
         rows.append([num_seeds, *(cell for output in outputs for cell in json.loads(output))])
     print_table(["seeds", "seconds", "peak (MB)", "seconds with out", "peak with out"], rows)
 
+
+def overheads():
     config = pi.ppo("CartPole-v1", total_steps=300_000)
     grid = {"learning_rate": np.geomspace(3e-3, 1e-2, 4), "estimator.lam": [0.9, 0.93, 0.96, 0.99]}
     cases = {
@@ -53,4 +55,8 @@ def main():
 
 
 if __name__ == "__main__":
-    many_seeds(*json.loads(sys.argv[1])) if sys.argv[1:] else main()
+    if sys.argv[1:]:
+        many_seeds(*json.loads(sys.argv[1]))
+    else:
+        seed_counts()
+        overheads()

@@ -19,15 +19,13 @@ class BlindCartPole(CartPole):
 
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"]
 BLIND = pi.envs.from_gymnax(BlindCartPole())
+NETWORKS = [{"network": pi.GRU()}, {"network": pi.MLP()}]
 GROUPS = {
     "classic": [(pi.ppo, x, {}) for x in [*CLASSIC, "MountainCar-v0", "MountainCarContinuous-v0"]],
     "kl": [(pi.kl_policy_iteration, x, {}) for x in CLASSIC],
     "untuned": [(pi.ppo, x, {}) for x in ("Catch-bsuite", "FourRooms-misc", "PointRobot-misc")],
-    "memory": [
-        (pi.ppo, env, {"network": network, "total_steps": steps})
-        for env, steps in (("MemoryChain-bsuite", 100_000), (BLIND, 500_000))
-        for network in (pi.GRU(), pi.MLP())
-    ],
+    "memory": [(pi.ppo, "MemoryChain-bsuite", x | {"total_steps": 100_000}) for x in NETWORKS],
+    "blind": [(pi.ppo, BLIND, x) for x in NETWORKS],
     "minatar": [
         (pi.ppo, f"{game}-MinAtar", {})
         for game in ("Breakout", "SpaceInvaders", "Asterix", "Freeway")
