@@ -14,9 +14,9 @@ from jaxtyping import Array, PRNGKeyArray
 from pi_jax.config import Config
 from pi_jax.distributions import Categorical, Distribution, Gaussian
 from pi_jax.envs import Box, Discrete, Env
-from pi_jax.networks import Index
 from pi_jax.normalization import Moments
 from pi_jax.parts import Part, static
+from pi_jax.sparse import Bits, Index
 from pi_jax.state import State
 from pi_jax.tracing import in_32_bits
 
@@ -90,6 +90,10 @@ class Agent(Part):
                 return jax.tree.map(lambda leaf: leaf.astype(jnp.float32), part)
             return Index(part.astype(jnp.int32), category.n)
 
+        if isinstance(obs, Bits):
+            if self._skips_zeros and obs.words.ndim == 2:
+                return obs.rows(*(self.features(jnp.full(obs.shape, bit)) for bit in (0, 1)))
+            obs = obs.unpack()
         categories = self.env.categories()
         if not jax.tree.leaves(categories):
             categories = None
@@ -137,8 +141,14 @@ class Agent(Part):
             lambda x: jnp.broadcast_to(x, (batch_size, *x.shape)), self.initial_memory()
         )
 
+    @property
+    def _skips_zeros(self) -> bool:
+        # An accelerator multiplies the zeros sooner than it can skip them.
+        return getattr(self.network, "takes_sparse", False) and jax.default_backend() == "cpu"
+
     def _arguments(self, features: Any, memory: Any) -> tuple[Any, ...]:
-        if not getattr(self.network, "takes_indices", False):
+        is_taken_as_is = _is_index(features) and self._skips_zeros
+        if not is_taken_as_is and not getattr(self.network, "takes_indices", False):
             features = jax.tree.map(_one_hot, features, is_leaf=_is_index)
         return (features, self.num_outputs) + (() if memory is None else (memory,))
 

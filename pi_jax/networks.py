@@ -6,79 +6,28 @@ method `initial_memory`, takes the memory as a third argument and returns it as 
 The submodule named "critic" is trained at the critic's learning rate.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 
 from pi_jax.checks import check_choice, check_count
-from pi_jax.parts import Part, static
+from pi_jax.layers import ACTIVATIONS, Dense, tanh
+from pi_jax.sparse import Index, Sparse
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": jnp.tanh,
-    "relu": nn.relu,
-    "swish": nn.swish,
-    "gelu": nn.gelu,
-    "elu": nn.elu,
-}
 # A small last layer starts the policy near uniform.
-_HIDDEN_GAIN, _POLICY_GAIN, _VALUE_GAIN = math.sqrt(2), 0.01, 1.0
-_NARROW = 4
+_POLICY_GAIN, _VALUE_GAIN = 0.01, 1.0
 
 
-class Index(Part):
-    """An observation that is one of `size` categories. Only `Table` sees it in this form."""
-
-    value: Int[Array, "*batch"]
-    size: int = static()
-
-
-def flatten_observations(obs: Any) -> Float[Array, "batch features"]:
+def flatten_observations(obs: Any) -> Any:
     """Join every leaf of a batch of observations into one row per sample."""
+    if isinstance(obs, Sparse):
+        return obs
     return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)], axis=1)
-
-
-@jax.custom_vjp
-def _affine(inputs: Array, kernel: Array, bias: Array) -> Array:
-    return _product(inputs, kernel) + bias[None]
-
-
-def _product(left: Array, right: Array) -> Array:
-    """A matrix product. A narrow one is spelt out, so that it fuses with its neighbours."""
-    if len(right) > _NARROW:
-        return left @ right
-    return sum(left[:, i, None] * right[None, i] for i in range(len(right)))  # type: ignore[return-value]
-
-
-def _affine_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array, Array]:
-    inputs, kernel = saved
-    if kernel.shape[0] > kernel.shape[1]:
-        # XLA's CPU product is several times faster with the narrow side first.
-        kernel_gradient = lax.optimization_barrier(gradient.T @ inputs).T
-    else:
-        kernel_gradient = inputs.T @ gradient
-    # A product beats a sum. Ones made from the inputs are batched under vmap, saving a transpose.
-    bias_gradient = (1 + 0 * inputs[:, 0]) @ gradient
-    return _product(gradient, kernel.T), kernel_gradient, bias_gradient
-
-
-_affine.defvjp(lambda x, kernel, bias: (_affine(x, kernel, bias), (x, kernel)), _affine_backward)
-
-
-class _Dense(nn.Module):
-    width: int
-    gain: float = _HIDDEN_GAIN
-
-    @nn.compact
-    def __call__(self, inputs: Array) -> Array:
-        shape = (inputs.shape[-1], self.width)
-        kernel = self.param("kernel", nn.initializers.orthogonal(self.gain), shape)
-        return _affine(inputs, kernel, self.param("bias", nn.initializers.zeros, (self.width,)))
 
 
 class _Tower(nn.Module):
@@ -90,23 +39,25 @@ class _Tower(nn.Module):
     @nn.compact
     def __call__(self, features: Array) -> Array:
         for layer, width in enumerate(self.hidden):
-            features = _ACTIVATIONS[self.activation](
-                _Dense(width, name=f"hidden_{layer}")(features)
-            )
-        return _Dense(self.num_outputs, self.gain, name="output")(features)
+            features = ACTIVATIONS[self.activation](Dense(width, name=f"hidden_{layer}")(features))
+        return Dense(self.num_outputs, self.gain, name="output")(features)
 
 
 class _Layered(nn.Module):
     """What the networks with dense layers share."""
 
     def __post_init__(self) -> None:
-        check_choice("activation", self.activation, _ACTIVATIONS)
+        check_choice("activation", self.activation, ACTIVATIONS)
         for name in ("hidden", "channels"):
             if hasattr(self, name):
                 widths = getattr(self, name)
                 widths = widths if isinstance(widths, list | tuple) else [widths]
                 object.__setattr__(self, name, tuple(check_count(name, n) for n in widths))
         super().__post_init__()
+
+    @property
+    def takes_sparse(self) -> bool:
+        return type(self).__call__ in (MLP.__call__, GRU.__call__)  # a subclass may want arrays
 
     @nn.nowrap
     def _heads(self, actor: Array, critic: Array, num_outputs: int) -> tuple[Array, Array]:
@@ -167,8 +118,8 @@ class CNN(_Layered):
             patches = jnp.concatenate(
                 [images[:, i : i + rows, j : j + columns] for i, j in shifts], -1
             )
-            outputs = _Dense(width)(patches.reshape(-1, patches.shape[-1]))
-            images = _ACTIVATIONS[self.activation](outputs).reshape(-1, rows, columns, width)
+            outputs = Dense(width)(patches.reshape(-1, patches.shape[-1]))
+            images = ACTIVATIONS[self.activation](outputs).reshape(-1, rows, columns, width)
         return images
 
 
@@ -180,15 +131,15 @@ class _RecurrentTower(nn.Module):
     @nn.compact
     def __call__(self, features: Array, memory: Array, ends: Array | None) -> tuple[Array, Array]:
         size = memory.shape[-1]
-        features = _ACTIVATIONS[self.activation](_Dense(size, name="encoder")(features))
+        features = ACTIVATIONS[self.activation](Dense(size, name="encoder")(features))
         # The gates of Cho et al. (2014), from two wide products instead of six narrow ones.
-        inputs = _Dense(3 * size, 1.0, name="from_input")(features)
+        inputs = Dense(3 * size, 1.0, name="from_input")(features)
         kernel = self.param("from_memory", nn.initializers.orthogonal(), (size, 3 * size))
 
         def updated(memory: Array, inputs: Array) -> Array:
             new, old = jnp.split(inputs, 3, axis=1), jnp.split(memory @ kernel, 3, axis=1)
             reset, keep = nn.sigmoid(new[0] + old[0]), nn.sigmoid(new[1] + old[1])
-            return keep * memory + (1 - keep) * jnp.tanh(new[2] + reset * old[2])
+            return keep * memory + (1 - keep) * tanh(new[2] + reset * old[2])
 
         def step(memory: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             memory = updated(memory, row[0])
@@ -198,7 +149,7 @@ class _RecurrentTower(nn.Module):
             memory = hidden = updated(memory, inputs)
         else:
             memory, hidden = lax.scan(step, memory, (inputs.reshape(*ends.shape, -1), ends))
-        return _Dense(self.num_outputs, self.gain, name="output")(hidden.reshape(-1, size)), memory
+        return Dense(self.num_outputs, self.gain, name="output")(hidden.reshape(-1, size)), memory
 
 
 class GRU(_Layered):

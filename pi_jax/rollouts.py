@@ -11,12 +11,13 @@ from pi_jax.agents import Agent
 from pi_jax.distributions import Categorical, Distribution, Gaussian
 from pi_jax.envs import Discrete, Env, Transition
 from pi_jax.parts import Part
+from pi_jax.sparse import Bits
 from pi_jax.state import Episodes
-from pi_jax.tracing import typed_like, where_rare, where_rows
+from pi_jax.tracing import flatten_steps, typed_like, where_rare, where_rows
 
 
 class Rollout(Part):
-    obs: Any  # raw
+    obs: Any  # raw, or packed as `Bits`
     mask: Bool[Array, "steps envs actions"] | None
     policy: Distribution
     action: Array  # as drawn, before any clipping, so that its density is the policy's
@@ -100,7 +101,7 @@ def collect(
             return _episodes_at_start(agent, obs, env_state, num_envs)
 
         record = Rollout(
-            obs=agent.env.compact(episodes.obs),
+            obs=Bits.pack(episodes.obs) if agent.env.is_sparse_binary() else episodes.obs,
             mask=mask,
             policy=policy,
             action=action,
@@ -128,8 +129,7 @@ def collect(
     values = rollout.value
     if episodes.memory is None:
         # One large product is cheaper than many small ones; the compiler drops the latter.
-        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout.obs)
-        values = value_of(episodes.replace(obs=flat)).reshape(num_steps, num_envs)
+        values = value_of(episodes.replace(obs=flatten_steps(rollout.obs))).reshape(values.shape)
     following = jnp.concatenate([values[1:], value_of(episodes)[None]])
     next_values = jnp.where(rollout.terminated | rollout.truncated, rollout.next_value, following)
     return episodes, rollout.replace(value=values, next_value=next_values)

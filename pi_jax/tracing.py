@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 P = ParamSpec("P")
 R = TypeVar("R")
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def in_32_bits(function: Callable[P, R]) -> Callable[P, R]:
@@ -31,20 +32,24 @@ def in_32_bits(function: Callable[P, R]) -> Callable[P, R]:
 
 
 @jax.custom_batching.custom_vmap
-def _any(flags: Array) -> Array:
-    return flags.any()
+def largest(values: Array) -> Array:
+    """The maximum, also across the axes of any `vmap`.
+
+    One answer for the whole batch keeps a branch or a loop on it cheap: given one answer each,
+    `vmap` would run both sides and select.
+    """
+    return values.max()
 
 
-@_any.def_vmap
-def _any_across_batch(size: int, is_batched: Any, flags: Array) -> tuple[Array, bool]:
-    # One answer for the whole batch keeps the `cond` a branch; vmap would run both sides.
-    return _any(flags), False
+@largest.def_vmap
+def _largest_across_batch(size: int, is_batched: Any, values: Array) -> tuple[Array, bool]:
+    return largest(values), False
 
 
 def where_rare(flags: Array, compute: Callable[[], R], otherwise: R) -> R:
     """Take `compute()` in the rows where `flags` is set, and skip it if no row needs it."""
     # On an accelerator, a branch waits for the host and costs more than it saves.
-    is_needed = lax.platform_dependent(flags, cpu=_any, default=lambda _: jnp.array(True))
+    is_needed = lax.platform_dependent(flags, cpu=largest, default=lambda _: jnp.array(True))
     return lax.cond(is_needed, lambda: where_rows(flags, compute(), otherwise), lambda: otherwise)
 
 
@@ -56,6 +61,11 @@ def where_rows(flags: Array, chosen: R, otherwise: R) -> R:
         return jnp.where(rows, first, second)
 
     return jax.tree.map(choose, typed_like(chosen, otherwise), otherwise)
+
+
+def flatten_steps(tree: R) -> R:
+    """Merge the leading axes [steps, envs] into one."""
+    return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
 
 
 def typed_like(tree: R, example: R) -> R:

@@ -15,7 +15,7 @@ from pi_jax.distributions import Distribution
 from pi_jax.objectives import log_ratio
 from pi_jax.shuffling import permutations
 from pi_jax.state import State
-from pi_jax.tracing import typed_like, where_rows
+from pi_jax.tracing import IN_BOUNDS, flatten_steps, typed_like, where_rows
 
 _USUAL_EPSILON = 0.2
 _TERMS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
@@ -100,7 +100,7 @@ def improve(
         return typed_like((params, optimizer_state), carry), jnp.append(means, _norm(norms))
 
     if memory is None:
-        samples = _flattened(samples)
+        samples = flatten_steps(samples)
     order = permutations(key, config.num_epochs, samples.target.shape[-1])
     minibatches = order.reshape(config.num_epochs * config.num_minibatches, -1)
     carry, diagnostics = lax.scan(gradient_step, (state.params, state.optimizer_state), minibatches)
@@ -121,9 +121,7 @@ def improve(
 def _take(samples: Samples, memory: Any, indices: Array) -> tuple[Samples, Any]:
     """A minibatch of single steps or, for a recurrent network, of whole sequences."""
     rows = (indices,) if memory is None else (slice(None), indices)
-    taken = jax.tree.map(
-        lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), samples
-    )
+    taken = jax.tree.map(lambda x: x.at[rows].get(**IN_BOUNDS), samples)
     return taken, jax.tree.map(lambda x: x[indices], memory)
 
 
@@ -132,7 +130,7 @@ def _replay(agent: Agent, batch: Samples, memory: Any) -> tuple[Distribution, Ar
     if memory is None:
         return agent.forward(agent.features(batch.obs), None, batch.mask)[:2]
     if getattr(agent.network, "takes_sequences", False):
-        flat = _flattened(batch)
+        flat = flatten_steps(batch)
         result = agent.forward(agent.features(flat.obs), memory, flat.mask, ends=batch.ends)[:2]
         return jax.tree.map(lambda x: x.reshape(batch.ends.shape + x.shape[1:]), result)
 
@@ -141,10 +139,6 @@ def _replay(agent: Agent, batch: Samples, memory: Any) -> tuple[Distribution, Ar
         return where_rows(row.ends, agent.fresh_memory(len(values)), memory), (policy, values)
 
     return lax.scan(step, memory, batch)[1]
-
-
-def _flattened(samples: Samples) -> Samples:
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
 
 
 def _weighted(values: Array, weights: Array | None) -> Array:

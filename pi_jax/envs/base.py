@@ -91,9 +91,9 @@ class Env(Part):
         """Whether it pays to draw a start for every step in advance, though few will be used."""
         return False
 
-    def compact(self, obs: Any) -> Any:
-        """The same values in a smaller dtype, in which a rollout keeps them."""
-        return obs
+    def is_sparse_binary(self) -> bool:
+        """Whether an observation is one array of 0s and a few 1s, so training can skip the 0s."""
+        return False
 
     def label(self) -> str | None:
         """The name from which `pi.envs.make` builds this environment, if there is one."""

@@ -96,8 +96,8 @@ class GymnaxEnv(Env):
     def resets_cheaply(self) -> bool:
         return self._is_one_of("classic_control")
 
-    def compact(self, obs: Any) -> Any:
-        return obs.astype(bool) if self._is_one_of("minatar") else obs
+    def is_sparse_binary(self) -> bool:
+        return self._is_one_of("minatar")
 
     def _is_one_of(self, family: str) -> bool:
         module = type(self.source.value).__module__
