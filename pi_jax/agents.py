@@ -114,6 +114,7 @@ class Agent(Part):
         pairs = zip(self.obs_moments, leaves, strict=True)
         return [None if moments is None else moments.update(leaf) for moments, leaf in pairs]
 
+    @jax.jit  # traced once for its several uses
     def forward(
         self, features: Any, memory: Any, mask: Any, **options: Any
     ) -> tuple[Distribution, Array, Any]:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pi_jax import agents, rollouts
 from pi_jax.checks import check_count, check_number
 from pi_jax.config import Config
+from pi_jax.hashing import split
 from pi_jax.state import Episodes, State
 from pi_jax.tracing import in_32_bits
 
@@ -41,7 +42,7 @@ def play_step(
     agent: agents.Agent, episodes: Episodes, key: PRNGKeyArray, greedy: bool
 ) -> tuple[Episodes, Array]:
     """One step of each episode, with no reset, and which episodes it ended."""
-    keys = jax.random.split(key, len(episodes.length) + 1)
+    keys = split(key, len(episodes.length) + 1)
     policy, _, memory, _ = rollouts.consult(agent, episodes)
     actions = policy.mode() if greedy else policy.sample(keys[0])
     episodes, outcome = rollouts.advance(agent, episodes, keys[1:], actions, memory, gamma=1.0)

@@ -21,12 +21,14 @@ _TANH_Q = (7.80473239e-07, 0.000329103889, 0.0258902075, 0.46717302, 1.0)
 
 
 @jax.custom_jvp
+@jax.jit
 def tanh(x: Array) -> Array:
     """As accurate in float32 as XLA's own, in two thirds of the time on a CPU."""
     # Unlike `clip`, each of these is one instruction. A NaN passes through both.
     x = jnp.where(x > _TANH_LIMIT, _TANH_LIMIT, x)
     x = jnp.where(x < -_TANH_LIMIT, -_TANH_LIMIT, x)
-    p, q = (functools.reduce(lambda total, c: total * (x * x) + c, cs) for cs in (_TANH_P, _TANH_Q))
+    square = x * x
+    p, q = (functools.reduce(lambda total, c: total * square + c, cs) for cs in (_TANH_P, _TANH_Q))
     return x * p / q
 
 
@@ -62,6 +64,7 @@ def _affine(inputs: Array, kernel: Array, bias: Array) -> Array:
     return _product(inputs, kernel) + bias[None]
 
 
+@jax.jit
 def _product(left: Array, right: Array) -> Array:
     """A matrix product. A narrow one is spelt out, so that it fuses with its neighbours."""
     if len(right) > _NARROW:

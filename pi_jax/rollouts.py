@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pi_jax.agents import Agent
 from pi_jax.distributions import Categorical, Distribution, Gaussian
 from pi_jax.envs import Discrete, Env, Transition
+from pi_jax.hashing import split
 from pi_jax.parts import Part
 from pi_jax.sparse import Bits
 from pi_jax.state import Episodes
@@ -33,7 +34,7 @@ class Rollout(Part):
 
 
 def start_episodes(agent: Agent, key: PRNGKeyArray, num_envs: int) -> Episodes:
-    obs, env_state = jax.vmap(agent.env.reset)(jax.random.split(key, num_envs))
+    obs, env_state = jax.vmap(agent.env.reset)(split(key, num_envs))
     episodes = _episodes_at_start(agent, obs, env_state, num_envs)
     return typed_like(episodes, episodes)
 
@@ -79,7 +80,7 @@ def _checked_step(env: Env, key: PRNGKeyArray, state: Any, action: Array) -> Tra
 
 
 def collect(
-    agent: Agent, episodes: Episodes, keys: list[PRNGKeyArray], num_steps: int, gamma: Any
+    agent: Agent, episodes: Episodes, key: PRNGKeyArray, num_steps: int, gamma: Any
 ) -> tuple[Episodes, Rollout]:
     num_envs = len(episodes.length)
 
@@ -118,13 +119,15 @@ def collect(
             return where_rare(terminated | truncated, restarted, after), record
         return where_rows(terminated | truncated, restarted(), after), record
 
-    # Random numbers cost far less in bulk than one step at a time.
-    noise_key, env_key = keys
+    # Random numbers cost far less in bulk than one step at a time, and compile sooner flat.
+    noise_key, env_key = split(key, 2)
     family = Categorical if isinstance(agent.env.action_space(), Discrete) else Gaussian
-    noise = family.noise(noise_key, (num_steps, num_envs, agent.num_outputs))
-    step_keys, reset_keys = jax.random.split(env_key, (2, num_steps, num_envs))
-    starts = jax.vmap(jax.vmap(agent.env.reset))(reset_keys) if agent.env.resets_cheaply() else None
-    episodes, rollout = lax.scan(step, episodes, (noise, step_keys, reset_keys, starts))
+    noise = family.noise(noise_key, (num_steps * num_envs * agent.num_outputs,))
+    step_keys, reset_keys = split(env_key, 2, num_steps * num_envs)
+    starts = jax.vmap(agent.env.reset)(reset_keys) if agent.env.resets_cheaply() else None
+    randomness = (noise.reshape(-1, agent.num_outputs), step_keys, reset_keys, starts)
+    by_step = jax.tree.map(lambda x: x.reshape(num_steps, num_envs, *x.shape[1:]), randomness)
+    episodes, rollout = lax.scan(step, episodes, by_step)
 
     values = rollout.value
     if episodes.memory is None:

@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from pi_jax import agents, exact, returns, rollouts, updates
 from pi_jax.checks import check_same_shape
 from pi_jax.config import Config
+from pi_jax.hashing import as_key, light_key, split
 from pi_jax.normalization import Moments, standardize, weighted_mean, weighted_variance
 from pi_jax.rollouts import Rollout
 from pi_jax.state import Metrics, State
@@ -39,7 +40,7 @@ def init(config: Config, key: PRNGKeyArray) -> State:
     agent = agents.Agent(config.env, config.network, {}, None, reward_moments)
     episodes = rollouts.start_episodes(agent, as_key(keys[0]), config.num_envs)
     agent = agent.initialized(
-        as_key(keys[1]), episodes.obs, episodes.memory, config.normalize_observations
+        light_key(keys[1]), episodes.obs, episodes.memory, config.normalize_observations
     )
     objective_state = config.objective.initial_state()
     return State(
@@ -59,7 +60,7 @@ def init(config: Config, key: PRNGKeyArray) -> State:
 @in_32_bits
 def step(config: Config, state: State) -> tuple[State, Metrics]:
     """One iteration."""
-    next_key, start_key, improve_key, *collect_keys = jax.random.split(as_key(state.key), 5)
+    next_key, start_key, improve_key, collect_key = split(as_key(state.key), 4)
     # The agent's normalisers stay fixed through the iteration, so the first ratio is 1.
     agent = agents.agent(config, state)
 
@@ -67,7 +68,7 @@ def step(config: Config, state: State) -> tuple[State, Metrics]:
     if config.unfinished == "finish":
         start = rollouts.start_episodes(agent, start_key, config.num_envs)
     episodes, rollout = rollouts.collect(
-        agent, start, collect_keys, config.rollout_length, config.gamma
+        agent, start, collect_key, config.rollout_length, config.gamma
     )
 
     if state.reward_moments is not None:
@@ -155,7 +156,3 @@ def _explained_variance(targets: Array, values: Array, weights: Array) -> Array:
     variance = weighted_variance(targets, weights)
     unexplained = weighted_variance(targets - values, weights)
     return (variance > 0) * (1 - unexplained / jnp.where(variance > 0, variance, 1))
-
-
-def as_key(data: Array) -> PRNGKeyArray:
-    return jax.random.wrap_key_data(data, impl="threefry2x32")

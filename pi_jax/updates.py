@@ -1,5 +1,6 @@
 """Improve: minibatch gradient steps on the objective and on the critic's error."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +13,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pi_jax.agents import Agent
 from pi_jax.config import Config
 from pi_jax.distributions import Distribution
+from pi_jax.hashing import permutations
 from pi_jax.objectives import log_ratio
-from pi_jax.shuffling import permutations
 from pi_jax.state import State
 from pi_jax.tracing import IN_BOUNDS, flatten_steps, typed_like, where_rows
 
@@ -87,17 +88,18 @@ def improve(
         for part, optimizer in optimizers.items():
             if params[part] is None:
                 continue
-            norms.append(_norm(gradients[part]))
-            clipped = optax.tree.scale(
-                jnp.minimum(1, config.max_grad_norm / norms[-1]), gradients[part]
-            )
+            flat, unflatten = _flattened(gradients[part])
+            norms.append(_norm(flat))
+            clipped = unflatten(jnp.minimum(1, config.max_grad_norm / norms[-1]) * flat)
             change, optimizer_state[part] = optimizer.update(
                 clipped, optimizer_state[part], params[part]
             )
             params[part] = optax.apply_updates(params[part], change)
         # As one array, the diagnostics cost a few operations and not a few each.
         means = jnp.stack([terms[name] for name in _TERMS]).reshape(len(_TERMS), -1).mean(1)
-        return typed_like((params, optimizer_state), carry), jnp.append(means, _norm(norms))
+        return typed_like((params, optimizer_state), carry), jnp.append(
+            means, _norm(jnp.stack(norms))
+        )
 
     if memory is None:
         samples = flatten_steps(samples)
@@ -145,6 +147,11 @@ def _weighted(values: Array, weights: Array | None) -> Array:
     return values if weights is None else values * weights
 
 
-def _norm(tree: Any) -> Array:
-    flat = ravel_pytree(tree)[0]
-    return jnp.sqrt(jnp.vdot(flat, flat))
+def _flattened(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
+    # Fused with its inputs and split over the cores, a concatenation is 50 times slower.
+    pieces = lax.optimization_barrier([leaf.ravel() for leaf in jax.tree.leaves(tree)])
+    return jnp.concatenate(pieces), ravel_pytree(tree)[1]
+
+
+def _norm(vector: Array) -> Array:
+    return jnp.sqrt(jnp.vdot(vector, vector))

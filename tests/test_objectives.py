@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import pi_jax as pi
+from pi_jax.hashing import permutations
 from pi_jax.normalization import Moments, standardize
-from pi_jax.shuffling import permutations
 
 OLD, NEW = pi.Categorical.from_probs([0.5, 0.5]), pi.Categorical.from_probs([0.8, 0.2])
 seeds = st.integers(0, 1000)

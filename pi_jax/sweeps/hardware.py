@@ -45,6 +45,8 @@ def bytes_touched(jaxpr: Any) -> int:
     total = 0
     for equation in jaxpr.eqns:
         total += sum(size_of(variable.aval) for variable in equation.outvars)
+        if equation.primitive.name == "custom_jvp_call":
+            continue  # an activation, whose steps fuse into one
         inner = (getattr(value, "jaxpr", value) for value in jax.tree.leaves(equation.params))
         total += sum(bytes_touched(value) for value in inner if hasattr(value, "eqns"))
     return total

@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pi_jax import training
 from pi_jax.config import Config
 from pi_jax.evaluation import evaluate
+from pi_jax.hashing import as_key
 from pi_jax.sweeps import cores, hardware, states
 
 LONGEST_CHUNK = 256
@@ -144,7 +145,7 @@ class Programs:
 
         def score(config: Config, arrays: Any, _: None) -> Any:
             state = states.pack(arrays, layout)
-            key = jax.random.fold_in(training.as_key(state.key), _EVALUATION_STREAM)
+            key = jax.random.fold_in(as_key(state.key), _EVALUATION_STREAM)
             return evaluate(config, state, key, num_episodes=eval_episodes).mean()
 
         one_state, integer = jax.eval_shape(states.unpack, layout), np.int32(0)
