@@ -1,6 +1,5 @@
 """The dense layer and the activations, in the forms that XLA runs fastest."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +27,9 @@ def tanh(x: Array) -> Array:
     x = jnp.where(x > _TANH_LIMIT, _TANH_LIMIT, x)
     x = jnp.where(x < -_TANH_LIMIT, -_TANH_LIMIT, x)
     square = x * x
-    p, q = (functools.reduce(lambda total, c: total * square + c, cs) for cs in (_TANH_P, _TANH_Q))
+    p, q = (jnp.full_like(x, terms[0]) for terms in (_TANH_P, _TANH_Q))
+    for p_term, q_term in zip(_TANH_P[1:], _TANH_Q[1:], strict=True):
+        p, q = p * square + p_term, q * square + q_term
     return x * p / q
 
 

@@ -47,7 +47,8 @@ def _episodes_at_start(agent: Agent, obs: Any, env_state: Any, num_envs: int) ->
 def consult(agent: Agent, episodes: Episodes) -> tuple[Distribution, Array, Any, Array | None]:
     """The policy, values, next memory and action mask at the episodes' current step."""
     mask = jax.vmap(agent.env.action_mask)(episodes.obs, episodes.env_state)
-    return *agent.forward(agent.features(episodes.obs), episodes.memory, mask), mask
+    policy, values, memory = agent.forward(agent.features(episodes.obs), episodes.memory, mask)
+    return policy, values, memory, mask
 
 
 def advance(

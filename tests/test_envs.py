@@ -55,7 +55,7 @@ def test_the_adapter_follows_gymnax_and_tells_the_endings_apart(name, params, en
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("MinAtar")])
-def test_compact_observations_lose_nothing(name):
+def test_observations_declared_binary_are(name):
     env = pi.envs.make(name)
 
     def step(state, key):
@@ -63,7 +63,8 @@ def test_compact_observations_lose_nothing(name):
         return outcome.state, outcome.obs
 
     obs = jax.lax.scan(step, env.reset(KEY)[1], jax.random.split(KEY, 300))[1]
-    assert (env.compact(obs) == obs).all()
+    assert env.is_sparse_binary()
+    assert ((obs == 0) | (obs == 1)).all()
 
 
 def test_wrappers_take_effect_and_equal_environments_are_equal():

@@ -1,5 +1,6 @@
 """The `pi-jax` command. Nothing here imports JAX until a subcommand runs, so help is quick."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from pi_jax.cli import arguments
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    # Imports and tracing make millions of objects that live on, so looking for garbage is slow.
+    gc.set_threshold(100_000)
     try:
         name, command, dotted = arguments.parse(sys.argv[1:] if argv is None else argv)
         importlib.import_module(f"pi_jax.cli.{name}_command").run(command, dotted)

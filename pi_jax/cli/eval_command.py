@@ -6,7 +6,8 @@ import numpy as np
 from pi_jax import stats
 from pi_jax.checks import check_count
 from pi_jax.cli.commands import Eval
-from pi_jax.cli.terminal import keep_compilations, print_table
+from pi_jax.cli.startup import import_gymnax, keep_compilations
+from pi_jax.cli.terminal import print_table
 from pi_jax.evaluation import evaluate
 from pi_jax.export import export_policy
 from pi_jax.storage.files import replacing
@@ -15,6 +16,7 @@ from pi_jax.sweeps.loading import load
 
 def run(command: Eval, _: dict[str, str]) -> None:
     keep_compilations()
+    import_gymnax()
     episodes, key = check_count("episodes", command.episodes), jax.random.key(0)
     results = load(command.folder)
     config, state = results.select(command.point, command.seed)

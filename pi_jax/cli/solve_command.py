@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from pi_jax.cli.commands import Solve
-from pi_jax.cli.terminal import keep_compilations, print_table
+from pi_jax.cli.startup import keep_compilations
+from pi_jax.cli.terminal import print_table
 from pi_jax.spelling import unknown
 from pi_jax.storage.text import parse_text
 from pi_jax.tabular import models

@@ -10,7 +10,8 @@ import numpy as np
 
 from pi_jax.checks import check_count
 from pi_jax.cli.commands import Train
-from pi_jax.cli.terminal import keep_compilations, print_table
+from pi_jax.cli.startup import import_gymnax, keep_compilations
+from pi_jax.cli.terminal import print_table
 from pi_jax.fingerprints import fingerprint
 from pi_jax.storage import config_files, settings
 from pi_jax.storage.text import parse_text
@@ -32,6 +33,7 @@ def run(command: Train, dotted: dict[str, str]) -> None:
     if _parsed({"distributed": command.distributed}).get("distributed"):
         jax.distributed.initialize()
     keep_compilations()
+    import_gymnax()
     file = config_files.ConfigFile({}, {}, {})
     if command.config is not None:
         file = config_files.read(command.config)

@@ -2,12 +2,12 @@
 
 import math
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 # Widening a block spreads each operation's overhead, until the block outgrows the cache.
-_CPU_BLOCK_BYTES, _CPU_NARROWEST, _CPU_WIDEST = 110e6, 4, 64
+_CPU_BLOCK_BYTES, _CPU_NARROWEST, _CPU_WIDEST = 140e6, 3, 64
 _ACCELERATOR_WIDEST, _SHARE_OF_DEVICE_MEMORY = 2048, 0.4
 
 
@@ -19,10 +19,34 @@ def num_threads() -> int:
     return max((cores or 1) // jax.local_device_count(), 1)
 
 
-def cores_to_keep_apart(num_runs: int, run_bytes: int) -> int:
-    """All of them, if each has a run of its own with operations large enough for XLA to split."""
-    threads, is_large = num_threads(), run_bytes * _CPU_NARROWEST > _CPU_BLOCK_BYTES
-    return threads if is_large and jax.device_count() == 1 and num_runs >= threads > 1 else 0
+class Placement(NamedTuple):
+    """How the runs of a group are laid on the hardware."""
+
+    width: int  # runs in one call, over all this process's devices
+    fills_cores: bool  # whether every CPU core has a block of its own
+    private_cores: int  # how many cores get a runtime of their own
+
+
+def place(num_runs: int, run_bytes: int) -> Placement:
+    threads, is_cpu = num_threads(), jax.default_backend() == "cpu"
+    fills_cores = is_cpu and num_runs >= threads * jax.device_count() > 1
+    # Only large operations are split over the cores, and so gain from being kept on one.
+    is_large = run_bytes * _CPU_NARROWEST > _CPU_BLOCK_BYTES
+    private_cores = threads if fills_cores and is_large and jax.device_count() == 1 else 0
+    width = runs_per_device(num_runs, run_bytes) * jax.local_device_count()
+    return Placement(width, fills_cores, private_cores)
+
+
+def compiler_options(placement: Placement, is_hot: bool) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    options: dict[str, Any] = {}
+    if placement.fills_cores:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    # Higher levels compile more slowly, and only the training of large runs gains from them.
+    if not (is_hot and placement.private_cores):
+        options["xla_backend_optimization_level"] = 1
+    return options
 
 
 def runs_per_device(num_runs: int, run_bytes: int) -> int:
@@ -30,9 +54,8 @@ def runs_per_device(num_runs: int, run_bytes: int) -> int:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         widest = min(_CPU_BLOCK_BYTES // run_bytes, _CPU_WIDEST)
-        widest = (
-            widest if widest >= _CPU_NARROWEST else 1
-        )  # batching has a cost that two or three do not repay
+        if widest < _CPU_NARROWEST:
+            widest = 1  # batching has a cost that two runs do not repay
     else:
         memory = (device.memory_stats() or {}).get("bytes_limit", 8e9)
         widest = min(_SHARE_OF_DEVICE_MEMORY * memory // run_bytes, _ACCELERATOR_WIDEST)

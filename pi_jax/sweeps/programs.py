@@ -21,8 +21,6 @@ from pi_jax.sweeps import cores, hardware, states
 LONGEST_CHUNK = 256
 _SHARED, _SPREAD = PartitionSpec(), PartitionSpec("runs")
 _INPUTS = (_SHARED, _SPREAD, _SPREAD, _SHARED)
-# On a CPU, higher levels take twice as long to compile and run no faster.
-_COMPILER_OPTIONS = {"cpu": {"xla_backend_optimization_level": 1}}
 # Far from the small indices that `split` uses, so evaluation shares no numbers with training.
 _EVALUATION_STREAM = 2**31 - 1
 # Compiling overlaps with tracing and training. One program at a time keeps the peak memory down.
@@ -50,10 +48,9 @@ class Group:
             self.layout = states.layout(example)
             step = training.step.trace(example, self.layout)
         self.metrics_layout = step.out_info[1]
-        self.run_bytes = hardware.bytes_touched(step.jaxpr.jaxpr)
-        width = hardware.runs_per_device(len(configs) * num_seeds, self.run_bytes)
-        self.width = width * jax.local_device_count()
-        self._cores = hardware.cores_to_keep_apart(len(configs) * num_seeds, self.run_bytes)
+        run_bytes = hardware.bytes_touched(step.jaxpr.jaxpr)
+        self._placement = hardware.place(len(configs) * num_seeds, run_bytes)
+        self.width = self._placement.width
 
     @functools.cached_property
     def programs(self) -> "Programs":
@@ -61,7 +58,7 @@ class Group:
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         config = jax.tree.structure(self.config)
-        return _programs(config, structure, shapes, self.width, self._cores)
+        return _programs(config, structure, shapes, self._placement)
 
     def compile(self) -> None:
         """Begin compiling, in the background, all that the group will need."""
@@ -114,8 +111,7 @@ class Programs:
 
     config_structure: Any
     arguments: Any  # shapes of the shared values, the varied ones and the key
-    width: int
-    num_cores: int  # that each get a runtime of their own, or 0
+    placement: hardware.Placement
     evaluate: dict[int, Future[Any]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -149,15 +145,40 @@ class Programs:
             return evaluate(config, state, key, num_episodes=eval_episodes).mean()
 
         one_state, integer = jax.eval_shape(states.unpack, layout), np.int32(0)
+        options = hardware.compiler_options(self.placement, is_hot=False)
         if not hasattr(self, "advance"):
-            self.start = self._compile(start, integer, self.arguments[2])
-            self.advance = self._compile(advance, one_state, integer, is_hot=True)
+            # Each is lowered here while the one before it compiles.
+            hot = functools.partial(self._trace, advance, one_state, integer, is_hot=True)
+            begun = _COMPILER.submit(self._compile_advance, _lower(hot(self._mesh)), hot)
+            lowered = _lower(self._trace(start, integer, self.arguments[2], self._mesh))
+            self.start, self.advance = _COMPILER.submit(lowered.compile, options), begun
         if eval_episodes and eval_episodes not in self.evaluate:
-            self.evaluate[eval_episodes] = self._compile(score, one_state, None)
+            # Training does not wait for this one to be lowered.
+            traced = self._trace(score, one_state, None, self._mesh)
+            self.evaluate[eval_episodes] = _COMPILER.submit(lambda: _lower(traced).compile(options))
 
-    def _compile(
-        self, function: Callable[..., Any], per_run: Any, for_all: Any, is_hot: bool = False
-    ) -> Future[Any]:
+    def _compile_advance(self, lowered: Any, trace: Callable[[Mesh], Any]) -> Any:
+        options = hardware.compiler_options(self.placement, is_hot=True)
+        compiled = lowered.compile(options)
+        # A program that calls back into Python cannot be copied to another runtime.
+        if not self.placement.private_cores or "xla_ffi_python" in lowered.as_text():
+            return compiled
+        return cores.on_a_free_core(
+            compiled,
+            lambda device: _lower(trace(Mesh(np.array([device]), "runs"))).compile(options),
+            self.placement.private_cores,
+        )
+
+    def _trace(
+        self,
+        function: Callable[..., Any],
+        per_run: Any,
+        for_all: Any,
+        mesh: Mesh,
+        is_hot: bool = False,
+    ) -> Any:
+        """`function` over a block of runs."""
+
         def one_run(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
             leaves = (b if a is None else a for a, b in zip(shared, varied, strict=True))
             return function(self.config_structure.unflatten(leaves), per_run, for_all)
@@ -166,40 +187,28 @@ class Programs:
             # Without vmap's extra axis, a program compiles sooner and large layers run faster.
             return lax.map(lambda row: one_run(shared, row[0], row[1], for_all), (varied, per_run))
 
+        width = self.placement.width
         block: Any = in_turn
-        if self.width > self._mesh.size and (is_hot or jax.default_backend() != "cpu"):
+        if width > mesh.size and (is_hot or jax.default_backend() != "cpu"):
             block = jax.vmap(one_run, (None, 0, 0, None))
         block.__name__ = function.__name__  # for profiles and logs
-        if self._mesh.size > 1:
+        if mesh.size > 1:
             block = jax.shard_map(
-                block, mesh=self._mesh, in_specs=_INPUTS, out_specs=_SPREAD, check_vma=False
+                block, mesh=mesh, in_specs=_INPUTS, out_specs=_SPREAD, check_vma=False
             )
-        rows = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((self.width, *x.shape), x.dtype), per_run
-        )
-        options: Any = _COMPILER_OPTIONS.get(jax.default_backend())
+        rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype), per_run)
+        outputs, *inputs = (NamedSharding(mesh, spec) for spec in (_SPREAD, *_INPUTS))
+        with jax.enable_x64(False):
+            program = jax.jit(block, in_shardings=tuple(inputs), out_shardings=outputs)
+            return program.trace(*self.arguments[:2], rows, for_all)
 
-        def lower(mesh: Mesh) -> Any:
-            outputs, *inputs = (NamedSharding(mesh, spec) for spec in (_SPREAD, *_INPUTS))
-            with jax.enable_x64(False):
-                program = jax.jit(block, in_shardings=tuple(inputs), out_shardings=outputs)
-                return program.lower(*self.arguments[:2], rows, for_all)
 
-        def compile_for(device: Any) -> Any:
-            return lower(Mesh(np.array([device]), "runs")).compile(options)
-
-        def finish() -> Any:
-            compiled = lowered.compile(options)
-            # A program that calls back into Python cannot be copied to another runtime.
-            if is_hot and self.num_cores and "xla_ffi_python" not in lowered.as_text():
-                return cores.on_a_free_core(compiled, compile_for, self.num_cores)
-            return compiled
-
-        lowered = lower(self._mesh)
-        return _COMPILER.submit(finish)
+def _lower(traced: Any) -> Any:
+    with jax.enable_x64(False):
+        return traced.lower()
 
 
 @functools.lru_cache(maxsize=32)
-def _programs(config: Any, structure: Any, shapes: Any, width: int, num_cores: int) -> Programs:
+def _programs(config: Any, structure: Any, shapes: Any, placement: hardware.Placement) -> Programs:
     arguments = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-    return Programs(config, arguments, width, num_cores)
+    return Programs(config, arguments, placement)

@@ -1,0 +1,36 @@
+"""What makes a command start soon. It changes the whole process, so the library leaves it alone."""
+
+import importlib
+import sys
+import types
+
+import jax
+import platformdirs
+
+_PLOTTING = ("matplotlib", "matplotlib.colors", "matplotlib.pyplot", "seaborn")
+
+
+def keep_compilations() -> None:
+    """Cache compiled programs on disk, in the user's cache folder unless JAX was given another."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        folder = platformdirs.user_cache_path("pi_jax") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def import_gymnax() -> None:
+    """Leave the plotting libraries, which are nine tenths of the import, until it draws."""
+    deferred = [name for name in _PLOTTING if name not in sys.modules]
+    sys.modules.update({name: _LoadedOnUse(name) for name in deferred})
+    try:
+        importlib.import_module("gymnax")
+    finally:
+        for name in deferred:
+            del sys.modules[name]
+
+
+class _LoadedOnUse(types.ModuleType):
+    def __getattr__(self, name: str) -> object:
+        if sys.modules.get(self.__name__) is self:
+            raise AttributeError(name)
+        return getattr(importlib.import_module(self.__name__), name)
