@@ -14,6 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 from pi_jax.config import Config
 from pi_jax.distributions import Categorical, Distribution, Gaussian
 from pi_jax.envs import Box, Discrete, Env
+from pi_jax.networks import has_memory
 from pi_jax.normalization import Moments
 from pi_jax.parts import Part, static
 from pi_jax.sparse import Bits, Index
@@ -52,7 +53,7 @@ class Agent(Part):
 
     def initial_memory(self) -> Any:
         """The memory at the start of an episode; None for a network with no memory."""
-        return self.network.initial_memory() if hasattr(self.network, "initial_memory") else None
+        return self.network.initial_memory() if has_memory(self.network) else None
 
     # The rest is for the training loop, and works on batches with one leading axis.
 

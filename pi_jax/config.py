@@ -9,6 +9,7 @@ import numpy as np
 from pi_jax import envs
 from pi_jax.checks import check_choice, check_count, is_traced
 from pi_jax.envs.mdp_adapter import MDPEnv
+from pi_jax.networks import has_memory
 from pi_jax.objectives import Objective
 from pi_jax.parts import Part, replace_paths, static
 from pi_jax.spelling import unknown
@@ -125,7 +126,7 @@ class Config(Part):
 
     @property
     def is_recurrent(self) -> bool:
-        return hasattr(self.network, "initial_memory")
+        return has_memory(self.network)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. A name may be a dotted path such as "objective.eta"."""

@@ -23,6 +23,10 @@ from pi_jax.sparse import Index, Sparse
 _POLICY_GAIN, _VALUE_GAIN = 0.01, 1.0
 
 
+def has_memory(network: Any) -> bool:
+    return hasattr(network, "initial_memory")
+
+
 def flatten_observations(obs: Any) -> Any:
     """Join every leaf of a batch of observations into one row per sample."""
     if isinstance(obs, Sparse):

@@ -10,7 +10,7 @@ from pi_jax.config import Config, with_built_env
 from pi_jax.envs import Env
 from pi_jax.envs.mdp_adapter import MDPEnv
 from pi_jax.estimators import TD, Lambda, MonteCarlo
-from pi_jax.networks import MLP, Table
+from pi_jax.networks import MLP, Table, has_memory
 from pi_jax.objectives import Clip, KLPenalty
 from pi_jax.optimizers import Adam
 
@@ -75,7 +75,7 @@ def _configure(preset: str, recipe: dict[str, Any], env: Any, overrides: dict[st
     overrides = with_built_env(env, overrides)
     env = overrides["env"]
     config = Config(env=env, **_SHARED, **recipe)
-    is_recurrent = hasattr(overrides.get("network"), "initial_memory")
+    is_recurrent = has_memory(overrides.get("network"))
     if not is_recurrent:
         tuned = dict(_tuned().get(preset, {}).get(env.label(), {}))
         config = config.replace(network=MLP(**tuned.pop("network", {})), **tuned)

@@ -16,3 +16,10 @@ def unknown(kind: str, name: Any, known: Iterable[str]) -> ValueError:
     else:
         hint = "the choices are " + (", ".join(by_lowercase.values()) or "none")
     return ValueError(f"unknown {kind} {name!r}; {hint}")
+
+
+def needs_extra(what: str, extra: str) -> ModuleNotFoundError:
+    return ModuleNotFoundError(
+        f"{what} needs the extra pi-jax[{extra}]: in the project's folder, "
+        f'run pip install ".[{extra}]"'
+    )

@@ -25,6 +25,19 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
         monkeypatch.setattr(f"pi_jax.cli.{name}_command.keep_compilations", lambda: None)
 
 
+def test_gymnax_imports_without_the_plotting_libraries_and_can_still_draw():
+    program = """
+import sys, jax
+from pi_jax.cli.startup import import_gymnax
+import_gymnax()
+assert "gymnax" in sys.modules and not {"matplotlib", "seaborn"} & sys.modules.keys()
+env, params = sys.modules["gymnax"].make("Catch-bsuite")
+figure, _ = env.render(env.reset(jax.random.key(0), params)[1], params)
+assert type(figure).__name__ == "Figure"
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_a_grid_trains_and_its_config_file_reproduces_it(tmp_path, capsys):
     grid = "--grid learning-rate=1e-3,3e-2 --grid estimator=Lambda(0.5),lambda(lam=0.9)"
     others = "--seeds 2 --seed 3 --baseline -1 --no-normalize-rewards --env.rows 6"

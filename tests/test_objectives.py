@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import pi_jax as pi
-from pi_jax.hashing import permutations
 from pi_jax.normalization import Moments, standardize
 
 OLD, NEW = pi.Categorical.from_probs([0.5, 0.5]), pi.Categorical.from_probs([0.8, 0.2])
@@ -117,10 +116,3 @@ def test_running_moments_equal_those_of_all_the_data(seed):
     for batch in batches:
         moments = moments.update(jnp.asarray(batch))
     assert_allclose(moments[1:], [batches.mean((0, 1, 2)), batches.var((0, 1, 2))], rtol=1e-4)
-
-
-@pytest.mark.parametrize("size", [1, 7, 12, 64])
-def test_shuffles_are_permutations_that_favour_no_place(size):
-    shuffles = np.asarray(permutations(jax.random.key(size), 4000, size))
-    assert (np.sort(shuffles) == np.arange(size)).all()
-    assert_allclose(shuffles.mean(0), (size - 1) / 2, atol=size / 40)

@@ -147,6 +147,31 @@ def test_large_models_take_the_krylov_path_to_the_same_answer(kind, is_double):
         assert_allclose(solution.v, v, atol=1e-8 if is_double else 1e-3)
 
 
+@pytest.mark.parametrize("size", [500, 4200])
+def test_float32_keeps_its_digits_over_episodes_of_millions_of_steps(size):
+    states = np.arange(size + 2)
+    successors = np.clip(states[:, None, None] + [-1, 0, 1], 0, size + 1)
+    probs, terminal = np.full(successors.shape, 1 / 3), states % (size + 1) == 0
+    mdp = pi.MDP.from_successors(successors, probs, -np.ones((size + 2, 1)), 1, terminal=terminal)
+    # The gambler's ruin lasts k(N - k) moves, and two steps in three are moves.
+    assert_allclose(pi.solve(mdp).v, -1.5 * states * (size + 1 - states), rtol=1e-5)
+
+
+def test_undiscounted_float32_values_map_over_gamma_and_have_a_gradient():
+    mdp, policy = pi.models.random_walk(199), np.zeros(201, int)
+    value = jax.value_and_grad(lambda x: pi.evaluate_policy(mdp.replace(gamma=x), policy).v[100])
+    values, slopes = jax.jit(jax.vmap(value))(jnp.array([0.999, 1.0]))
+    # From the middle, E[γ^T] = 1 / cosh(100 arcosh(1 / γ)) and E[T] = 100²; the reward is at T - 1.
+    assert_allclose(values, [0.5 / 0.999 / np.cosh(100 * np.arccosh(1 / 0.999)), 0.5], rtol=1e-3)
+    assert slopes[1] == pytest.approx(0.5 * (100**2 - 1), rel=1e-2)
+
+
+def test_a_nan_among_many_values_is_not_taken_for_a_small_residual():
+    from pi_jax.tabular.operators import largest
+
+    assert largest(jnp.zeros(100_000).at[5].set(jnp.nan)) == np.inf
+
+
 def test_solvers_run_under_vmap_over_gamma():
     mdp, gammas = pi.models.corner_gridworld(), jnp.array([0.5, 1.0])
     for solver in SOLVERS.values():

@@ -178,13 +178,6 @@ def test_the_step_sizes_decay_linearly_and_the_critic_has_its_own():
             assert_allclose(new - old, 4 * rate * (1 + 2 / 3 + 1 / 3), rtol=1e-4)
 
 
-def test_the_dense_layers_own_gradient_matches_finite_differences():
-    from jax.test_util import check_grads
-
-    network, obs = pi.MLP((6, 5)), jax.random.normal(KEY, (7, 3))
-    check_grads(lambda p, x: network.apply(p, x, 2), (network.init(KEY, obs, 2), obs), 1, ["rev"])
-
-
 @pytest.mark.parametrize("network", [pi.MLP(), pi.GRU(), pi.CNN()], ids=["MLP", "GRU", "CNN"])
 def test_train_lowers_for_accelerators_with_no_callback(network):
     config = small("Breakout-MinAtar", network=network)

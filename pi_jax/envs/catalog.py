@@ -14,7 +14,7 @@ from pi_jax.envs.base import Env
 from pi_jax.envs.gymnax_adapter import from_gymnax
 from pi_jax.envs.mdp_adapter import from_mdp
 from pi_jax.envs.suites import from_brax, from_jumanji, from_navix
-from pi_jax.spelling import unknown
+from pi_jax.spelling import needs_extra, unknown
 from pi_jax.tabular import models
 
 SUITES = ("brax", "craftax", "jumanji", "navix")
@@ -111,7 +111,4 @@ def _import_suite(suite: str) -> Any:
     try:
         return importlib.import_module(suite)
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{suite} environments need the extra pi-jax[{suite}]: in the project's folder, "
-            f'run pip install ".[{suite}]"'
-        ) from error
+        raise needs_extra(f"a {suite} environment", suite) from error

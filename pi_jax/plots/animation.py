@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 from pi_jax import agents, evaluation, rollouts
 from pi_jax.config import Config
 from pi_jax.envs.gymnax_adapter import GymnaxEnv
+from pi_jax.spelling import needs_extra
 from pi_jax.state import State
 
 _NEED_PYGAME = ("Acrobot", "CartPole", "Pendulum", "MountainCar")
@@ -22,10 +23,7 @@ def save_gif(config: Config, state: State, key: PRNGKeyArray, path: Path, greedy
     if not isinstance(env, GymnaxEnv) or not name.startswith(_NEED_PYGAME + _OTHERS):
         raise ValueError(f"{name} cannot be drawn; these can: {', '.join(_NEED_PYGAME + _OTHERS)}")
     if name.startswith(_NEED_PYGAME) and importlib.util.find_spec("pygame") is None:
-        raise ModuleNotFoundError(
-            f"drawing {name} needs the extra pi-jax[gif]: in the project's folder, "
-            'run pip install ".[gif]"'
-        )
+        raise needs_extra(f"drawing {name}", "gif")
     from gymnax.visualize import Visualizer
 
     agent, keys = agents.agent(config, state), jax.random.split(key, _MOST_FRAMES)

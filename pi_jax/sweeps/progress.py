@@ -10,6 +10,8 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
+from pi_jax.spelling import needs_extra
+
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
@@ -68,10 +70,7 @@ class TensorBoard:
         try:
             from tensorboardX import SummaryWriter
         except ModuleNotFoundError as error:
-            raise ModuleNotFoundError(
-                "TensorBoard needs the extra pi-jax[tensorboard]: in the project's folder, "
-                'run pip install ".[tensorboard]"'
-            ) from error
+            raise needs_extra("TensorBoard", "tensorboard") from error
         self._folder, self._open = Path(folder), SummaryWriter
         self._writers: dict[str, Any] = {}
 

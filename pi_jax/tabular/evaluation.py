@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from pi_jax.checks import check_count
 from pi_jax.tabular import undiscounted
-from pi_jax.tabular.linear import solve_chain
+from pi_jax.tabular.linear import solve_chain, solve_long_chain
 from pi_jax.tabular.mdp import MDP
 from pi_jax.tabular.operators import Chain, backup
 from pi_jax.tabular.validation import check_policy
@@ -51,8 +51,9 @@ def solve_values(
     if not may_be_undiscounted:
         v = solve_chain(chain, guess)
         return Values(jnp.where(mdp.terminal, 0, v), backup(mdp, v))
-    chain, infinities = undiscounted.split_chain(chain, undiscounted.is_undiscounted(mdp))
-    v = solve_chain(chain, guess)
+    is_undiscounted = undiscounted.is_undiscounted(mdp)
+    chain, infinities = undiscounted.split_chain(chain, is_undiscounted)
+    v = solve_long_chain(chain, guess, is_undiscounted)
     q = backup(mdp, v) + undiscounted.infinities_of_actions(mdp, infinities)
     return Values(jnp.where(mdp.terminal, 0, v) + infinities, q)
 

@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import bicgstab
 from jaxtyping import Array
 
+from pi_jax import tracing
 from pi_jax.tabular.operators import Chain, largest
 
 _MOST_STATES_SOLVED_DIRECTLY = 1024
 _FIRST_BUDGET = 32
 _MOST_ROUNDS = 200
+_FEWEST_STATES_WIDENED = 128
 
 
 def is_solved_directly(next_states: Array | None) -> bool:
@@ -33,11 +36,40 @@ def solve_chain(chain: Chain, guess: Array | None = None) -> Array:
     return lax.custom_linear_solve(system, chain.rewards, _krylov, _krylov)
 
 
+def solve_long_chain(chain: Chain, guess: Array | None, is_long: Array) -> Array:
+    """`solve_chain`, in float64 where `is_long`.
+
+    Over an episode of a million steps, float32's rounding errors add up to as much as the values.
+    """
+    zeros, is_narrow = jnp.zeros_like(chain.rewards), chain.rewards.dtype == jnp.float32
+    if not is_narrow or len(zeros) < _FEWEST_STATES_WIDENED or jax.default_backend() == "tpu":
+        return solve_chain(chain, guess)
+    inputs = lax.stop_gradient((chain, zeros if guess is None else guess, is_long))
+    v = lax.cond(tracing.largest(is_long), _solve_in_64_bits, lambda *_: zeros, *inputs)
+    # What is then left to solve is 0, and carries the gradient.
+    left = chain.sweep(v) - v
+    left -= jnp.where(is_long, lax.stop_gradient(left), 0)
+    guess = None if guess is None else jnp.where(is_long, 0, guess)
+    return v + solve_chain(chain._replace(rewards=left), guess)
+
+
+@jax.custom_batching.sequential_vmap  # vmap would trace it again, with x64 off
+def _solve_in_64_bits(chain: Chain, guess: Array, is_long: Array) -> Array:
+    inputs = (chain.probs, jnp.where(is_long, chain.rewards, 0), jnp.where(is_long, guess, 0))
+    with jax.enable_x64(True):
+        probs, rewards, guess = (x.astype(jnp.float64) for x in inputs)
+        # Three rounded thirds make more than 1, and the excess would add up too.
+        total = probs.sum(1, keepdims=True)
+        is_whole = jnp.abs(total - 1) < 4 * jnp.finfo(jnp.float32).eps
+        wide = chain._replace(probs=probs / jnp.where(is_whole, total, 1))
+        return _krylov(lambda v: v - wide.expected_next(v), rewards, guess).astype(jnp.float32)
+
+
 def _krylov(system: Callable[[Array], Array], target: Array, guess: Array | None = None) -> Array:
     """Restarted BiCGSTAB, down to rounding error.
 
-    It can break down, as on a deterministic path. A round that fails is replaced by plain
-    sweeps, which cannot, and the next round gets twice the budget.
+    A round that gains little doubles the next one's budget. The method can break down, as on a
+    deterministic path, so a round that fails is replaced by plain sweeps, which cannot.
     """
     eps = jnp.finfo(target.dtype).eps
 
@@ -54,12 +86,14 @@ def _krylov(system: Callable[[Array], Array], target: Array, guess: Array | None
         v, residual, budget, rounds = carry
         scaled = (target - system(v)) / residual
         wanted = jnp.clip(eps * largest(v) / residual, eps**0.5, 0.1)
-        trial = v + residual * bicgstab(system, scaled, tol=wanted, maxiter=budget)[0]
+        # From a start of 0, long rounds break down on targets as regular as a constant reward.
+        start = (budget > _FIRST_BUDGET) * jnp.sin(jnp.arange(len(v), dtype=v.dtype) ** 2)
+        trial = v + residual * bicgstab(system, scaled, start, tol=wanted, maxiter=budget)[0]
         trial_residual = error(trial)
         has_failed = ~(trial_residual < residual / 2)
         v = jnp.where(trial_residual < residual, trial, v)
         v = lax.fori_loop(0, 2 * budget * has_failed, lambda _, v: v + target - system(v), v)
-        return v, error(v), budget << has_failed, rounds + 1
+        return v, error(v), budget << ~(trial_residual < residual / 16), rounds + 1
 
     start = jnp.zeros_like(target) if guess is None else guess
     return lax.while_loop(is_unfinished, one_round, (start, error(start), _FIRST_BUDGET, 0))[0]

@@ -75,7 +75,8 @@ def rounding_error(mdp: MDP, v: Array) -> Array:
 
 
 def largest(values: Array) -> Array:
-    return jnp.abs(values).max()
+    """The largest magnitude, where a NaN counts as inf: on a CPU, a long `max` skips NaNs."""
+    return jnp.where(jnp.isnan(values), jnp.inf, jnp.abs(values)).max()
 
 
 class Chain(NamedTuple):

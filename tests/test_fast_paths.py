@@ -1,0 +1,112 @@
+"""Each shortcut that training takes, against the plain way."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.test_util import check_grads
+from numpy.testing import assert_allclose
+from probes import KEY, small
+from scipy import stats
+
+import pi_jax as pi
+from pi_jax.hashing import light_key, permutations, split
+from pi_jax.layers import tanh
+from pi_jax.sparse import Bits, Index
+
+
+def test_tanh_is_right_to_a_few_units_in_the_last_place():
+    x = np.geomspace(1e-30, 1e30, 1000).tolist() + np.linspace(0, 12, 100_000).tolist()
+    x = np.concatenate([x, np.negative(x), [np.inf, -np.inf, np.nan]]).astype(np.float32)
+    exact = np.tanh(x.astype(np.float64))
+    assert_allclose(tanh(x), exact, rtol=5e-7)
+    assert_allclose(jax.vmap(jax.grad(tanh))(x), 1 - exact**2, atol=1e-6)
+
+
+def test_the_dense_layers_own_gradient_matches_finite_differences():
+    network, obs = pi.MLP((6, 5)), jax.random.normal(KEY, (7, 3))
+    check_grads(lambda p, x: network.apply(p, x, 2), (network.init(KEY, obs, 2), obs), 1, ["rev"])
+
+
+@jax.jit
+def sparse_product_and_gradient(bits, off, on, kernel, weights):
+    rows = Bits.pack(bits).rows(off, on)
+    product, backward = jax.vjp(lambda kernel: rows @ kernel, kernel)
+    return product, *backward(weights), Bits.pack(bits).unpack()
+
+
+@given(st.integers(0, 1000), st.sampled_from([0, 0.05, 0.5, 1]), st.sampled_from([5, 32, 128]))
+def test_a_product_that_skips_zeros_equals_the_dense_one(seed, density, size):
+    rng = np.random.default_rng(seed)
+    bits, (off, on) = rng.random((6, 2, size)) < density, rng.normal(size=(2, 2, size))
+    kernel, weights = rng.normal(size=(2 * size, 3)), rng.normal(size=(6, 3))
+    dense = np.where(bits, on, off).reshape(6, -1)
+    product, gradient, unpacked = sparse_product_and_gradient(bits, off, on, kernel, weights)
+    assert_allclose(product, dense @ kernel, atol=1e-4)
+    assert_allclose(gradient, dense.T @ weights, atol=1e-4)
+    assert (unpacked == bits).all()
+
+
+def test_a_product_that_skips_zeros_has_a_second_derivative():
+    rows = Bits.pack(jax.random.bernoulli(KEY, 0.2, (4, 9))).rows(jnp.zeros(9), jnp.ones(9))
+    check_grads(lambda kernel: jnp.sin(rows @ kernel), (jnp.eye(9, 2),), 2, ["rev"])
+
+
+def test_an_index_multiplies_as_its_one_hot_row():
+    values, kernel = jnp.array([2, 0, 3, -1]), jax.random.normal(KEY, (3, 2))
+    assert_allclose(Index(values, 3) @ kernel, jax.nn.one_hot(values, 3) @ kernel)
+
+
+class Lights(pi.envs.Env):
+    """Random lights, and a reward for naming the first one's state."""
+
+    is_declared: bool = pi.static(default=True)
+
+    def reset(self, key):
+        lights = 1.0 * jax.random.bernoulli(key, 0.2, (5, 9))
+        return lights, (lights[0, 0], 0)
+
+    def step(self, key, state, action):
+        lights, (first, _) = self.reset(key)
+        return lights, (first, state[1] + 1), 1.0 * (action == state[0]), False, state[1] >= 4
+
+    def action_space(self):
+        return pi.envs.Discrete(2)
+
+    def is_sparse_binary(self):
+        return self.is_declared
+
+
+@pytest.mark.parametrize("network", [pi.MLP((8,)), pi.GRU(4), pi.CNN((2,), (4,))], ids=type)
+def test_declaring_sparse_observations_does_not_change_training(network):
+    configs = (small(Lights(flag), network=network, optimizer=pi.SGD()) for flag in (True, False))
+    train = jax.vmap(pi.train, (None, 0))
+    ours, plain = (train(config, jax.random.split(KEY))[0] for config in configs)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-6), ours, plain)
+
+
+@pytest.mark.parametrize("size", [1, 7, 12, 64])
+def test_shuffles_are_permutations_that_favour_no_place(size):
+    shuffles = np.asarray(permutations(jax.random.key(size), 4000, size))
+    assert (np.sort(shuffles) == np.arange(size)).all()
+    assert_allclose(shuffles.mean(0), (size - 1) / 2, atol=size / 40)
+
+
+def test_keys_split_from_neighbouring_keys_never_repeat():
+    children = jax.vmap(lambda seed: split(jax.random.key(seed), 100))(jnp.arange(100)).ravel()
+    grandchildren = jax.vmap(lambda key: split(key, 50))(children).ravel()
+    words = np.asarray(jax.random.key_data(jnp.concatenate([children, grandchildren])))
+    assert len(np.unique(words.view(np.uint64))) == 510_000
+
+
+def test_initial_weights_come_from_independent_normal_streams():
+    def draw(seed, layer):
+        key = light_key(jax.random.key_data(jax.random.key(seed)))
+        return np.asarray(jax.random.normal(jax.random.fold_in(key, layer), (20_000,)))
+
+    streams = np.array([draw(seed, layer) for seed in range(3) for layer in range(3)])
+    assert stats.kstest(streams.ravel(), "norm").pvalue > 0.001
+    correlations = np.corrcoef(np.concatenate([streams[:, 1:], streams[:, :-1]]))
+    assert_allclose(correlations, np.eye(18), atol=0.035)  # 5 standard errors
