@@ -23,8 +23,8 @@ def shape(total_steps, num_envs, num_steps, num_epochs, num_minibatches, network
     return {name: value for name, value in locals().items() if name != "others"} | others
 
 
-def minatar(width):
-    network = {"hidden": [width, width], "activation": "relu"}
+def minatar(*hidden):
+    network = {"hidden": list(hidden), "activation": "relu"}
     return shape(10_000_000, 64, 64, 2, 8, network, normalize_observations=False)
 
 
@@ -36,10 +36,10 @@ SHAPES = {
         "Pendulum-v1": [shape(200_000, 16, 64, 6, 4)],
         "MountainCar-v0": [shape(250_000, 16, 16, 4, 2), shape(250_000, 16, 64, 6, 4)],
         "MountainCarContinuous-v0": [shape(250_000, 16, 128, 4, 8)],
-        "Breakout-MinAtar": [minatar(64)],
-        "SpaceInvaders-MinAtar": [minatar(64)],
-        "Asterix-MinAtar": [minatar(64)],
-        "Freeway-MinAtar": [minatar(64)],
+        "Breakout-MinAtar": [minatar(128, 64)],
+        "SpaceInvaders-MinAtar": [minatar(128, 128)],
+        "Asterix-MinAtar": [minatar(128, 64)],
+        "Freeway-MinAtar": [minatar(64, 64)],
     },
     "kl_policy_iteration": {
         "CartPole-v1": [shape(200_000, 16, 64, 4, 4), shape(200_000, 32, 16, 4, 2)],
@@ -47,29 +47,48 @@ SHAPES = {
         "Pendulum-v1": [shape(400_000, 32, 16, 4, 2)],
     },
 }
+# What the search draws from, evenly in the logarithm. The gaps are 1 - γ and 1 - λ.
+CLASSIC = {
+    "learning_rate": (1.5e-3, 2e-2),
+    "gamma_gap": (0.02 / 6, 0.02),
+    "eta": (0.003, 0.1),
+    "lam_gap": (0.03, 0.3),
+    "epsilon": (0.15, 0.4),
+    "entropy_coef": (3e-4, 0.06),
+}
+# A run of ten million steps takes minutes, so these ranges are narrow.
+MINATAR = {
+    "learning_rate": (1.6e-3, 2.6e-3),
+    "gamma_gap": (0.007, 0.012),
+    "lam_gap": (0.06, 0.14),
+    "epsilon": (0.18, 0.24),
+    "entropy_coef": (0.01, 0.02),
+}
+RANGES = {
+    "CartPole-v1": CLASSIC | {"gamma_gap": (0.04 / 6, 0.04)},
+    "Pendulum-v1": CLASSIC | {"gamma_gap": (0.15 / 6, 0.15)},
+    "Breakout-MinAtar": MINATAR | {"learning_rate": (3e-3, 5e-3), "lam_gap": (0.02, 0.05)},
+    "SpaceInvaders-MinAtar": MINATAR,
+    "Asterix-MinAtar": MINATAR | {"lam_gap": (0.15, 0.3)},
+    "Freeway-MinAtar": CLASSIC | {"learning_rate": (1e-3, 8e-3), "entropy_coef": (3e-3, 0.06)},
+}
 
 
 def draw(rng, preset, env):
     """One point among the traced fields."""
 
-    def between(low, high):
-        return float(f"{np.exp(rng.uniform(np.log(low), np.log(high))):.2g}")
+    def drawn(name):
+        return float(f"{np.exp(rng.uniform(*np.log(RANGES.get(env, CLASSIC)[name]))):.2g}")
 
-    is_minatar = env.endswith("MinAtar")
-    rates = (1e-3, 8e-3) if is_minatar else (1.5e-3, 2e-2)
-    shortest = 0.15 if env == "Pendulum-v1" else 0.04 if env == "CartPole-v1" else 0.02
-    point = {
-        "learning_rate": between(*rates),
-        "gamma": round(1 - between(shortest / 6, shortest), 4),
-    }
+    point = {"learning_rate": drawn("learning_rate"), "gamma": round(1 - drawn("gamma_gap"), 4)}
     if preset == "kl_policy_iteration":
-        return point | {"objective.eta": between(0.003, 0.1)}
-    lam = round(1 - between(0.03, 0.3), 3)
+        return point | {"objective.eta": drawn("eta")}
+    lam = round(1 - drawn("lam_gap"), 3)
     return point | {
         "estimator.lam": lam,
         "critic_target.lam": lam,
-        "objective.epsilon": between(0.15, 0.4),
-        "entropy_coef": between(3e-3 if is_minatar else 3e-4, 0.06),
+        "objective.epsilon": drawn("epsilon"),
+        "entropy_coef": drawn("entropy_coef"),
         "entropy_decay": 1.0,
     }
 

@@ -91,11 +91,9 @@ class Agent(Part):
                 return jax.tree.map(lambda leaf: leaf.astype(jnp.float32), part)
             return Index(part.astype(jnp.int32), category.n)
 
-        if isinstance(obs, Bits):
-            if self._skips_zeros and obs.words.ndim == 2:
-                return obs.rows(*(self.features(jnp.full(obs.shape, bit)) for bit in (0, 1)))
-            obs = obs.unpack()
-        categories = self.env.categories()
+        if isinstance(obs, Bits) and self._skips_zeros:
+            return obs.rows(*(self.features(jnp.full(obs.shape, bit)) for bit in (0, 1)))
+        obs, categories = _unpacked(obs), self.env.categories()
         if not jax.tree.leaves(categories):
             categories = None
         elif isinstance(obs, dict):
@@ -111,7 +109,7 @@ class Agent(Part):
         """The observation moments after a rollout's raw observations [steps, envs, ...]."""
         if self.obs_moments is None:
             return None
-        leaves = _leaves(self.replace(obs_moments=None).features(obs))
+        leaves = _leaves(self.replace(obs_moments=None).features(_unpacked(obs)))
         pairs = zip(self.obs_moments, leaves, strict=True)
         return [None if moments is None else moments.update(leaf) for moments, leaf in pairs]
 
@@ -149,8 +147,8 @@ class Agent(Part):
         return getattr(self.network, "takes_sparse", False) and jax.default_backend() == "cpu"
 
     def _arguments(self, features: Any, memory: Any) -> tuple[Any, ...]:
-        is_taken_as_is = _is_index(features) and self._skips_zeros
-        if not is_taken_as_is and not getattr(self.network, "takes_indices", False):
+        is_one_hot_row = _is_index(features) and features.value.ndim == 1
+        if not getattr(self.network, "takes_indices", is_one_hot_row and self._skips_zeros):
             features = jax.tree.map(_one_hot, features, is_leaf=_is_index)
         return (features, self.num_outputs) + (() if memory is None else (memory,))
 
@@ -237,6 +235,10 @@ def _as_arrays(tree: Any) -> Any:
         return isinstance(node, list) and not any(hasattr(x, "ndim") and x.ndim for x in node)
 
     return jax.tree.map(lambda x: jnp.asarray(x) if is_numbers(x) else x, tree, is_leaf=is_numbers)
+
+
+def _unpacked(obs: Any) -> Any:
+    return obs.unpack() if isinstance(obs, Bits) else obs
 
 
 def _is_index(node: Any) -> bool:

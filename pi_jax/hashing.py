@@ -42,7 +42,7 @@ def as_key(data: UInt32[Array, "*keys 2"]) -> PRNGKeyArray:
 def light_key(data: UInt32[Array, "2"]) -> PRNGKeyArray:
     """A key for initial weights.
 
-    Flax uses Threefry twice for each kernel, and compiling that takes as long as all of training.
+    Flax uses Threefry twice for each kernel, and each use takes long to compile.
     """
     return jax.random.wrap_key_data(data, impl=_LIGHT_GENERATOR)
 

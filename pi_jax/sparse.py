@@ -33,6 +33,8 @@ class Bits(Part):
 
     @classmethod
     def pack(cls, batch: Array) -> "Bits":
+        if not isinstance(batch, jax.Array):
+            raise ValueError("env.is_sparse_binary() needs an observation that is one array")
         rows = batch.reshape(len(batch), -1) != 0
         rows = jnp.pad(rows, ((0, 0), (0, -rows.shape[1] % _WORD)))
         return cls(jnp.packbits(rows, -1, "little").view(jnp.uint32), batch.shape[1:])
@@ -51,7 +53,8 @@ class Bits(Part):
             first = jnp.where(words != 0, word_numbers, len(words)).min(0)
             is_first = word_numbers == first[None]
             word = jnp.where(is_first, words, 0).sum(0)
-            position = jnp.minimum(first * _WORD + lax.population_count((word - 1) & ~word), size)
+            trailing_zeros = lax.population_count((word - 1) & ~word)
+            position = jnp.minimum(first * _WORD + trailing_zeros, size)
             positions = positions.at[rank].set(position.astype(positions.dtype))
             return jnp.where(is_first, words & (words - 1), words), positions
 

@@ -97,9 +97,8 @@ def improve(
             params[part] = optax.apply_updates(params[part], change)
         # As one array, the diagnostics cost a few operations and not a few each.
         means = jnp.stack([terms[name] for name in _TERMS]).reshape(len(_TERMS), -1).mean(1)
-        return typed_like((params, optimizer_state), carry), jnp.append(
-            means, _norm(jnp.stack(norms))
-        )
+        norm = _norm(jnp.stack(norms))
+        return typed_like((params, optimizer_state), carry), jnp.append(means, norm)
 
     if memory is None:
         samples = flatten_steps(samples)
@@ -148,7 +147,7 @@ def _weighted(values: Array, weights: Array | None) -> Array:
 
 
 def _flattened(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
-    # Fused with its inputs and split over the cores, a concatenation is 50 times slower.
+    # Fused with its inputs and split over the cores, a concatenation is tens of times slower.
     pieces = lax.optimization_barrier([leaf.ravel() for leaf in jax.tree.leaves(tree)])
     return jnp.concatenate(pieces), ravel_pytree(tree)[1]
 

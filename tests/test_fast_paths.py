@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose
-from probes import KEY, small
+from probes import KEY, Steady, small
 from scipy import stats
 
 import pi_jax as pi
@@ -57,6 +57,27 @@ def test_a_product_that_skips_zeros_has_a_second_derivative():
 def test_an_index_multiplies_as_its_one_hot_row():
     values, kernel = jnp.array([2, 0, 3, -1]), jax.random.normal(KEY, (3, 2))
     assert_allclose(Index(values, 3) @ kernel, jax.nn.one_hot(values, 3) @ kernel)
+
+
+class Dice(Steady):
+    """Shows an index, or an array of them."""
+
+    shape: tuple = pi.static(default=())
+
+    def reset(self, key):
+        return jax.random.randint(key, self.shape, 0, 6), 0
+
+    def categories(self):
+        return pi.envs.Discrete(6)
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_an_mlp_sees_indices_as_one_hot_rows(shape):
+    config, obs = small(Dice(shape=shape)), jnp.full(shape, 4)
+    state = pi.init(config, KEY)
+    hidden, output = (state.params["critic"][name]["kernel"] for name in ("hidden_0", "output"))
+    expected = np.tanh(np.eye(6)[obs].ravel() @ hidden) @ output
+    assert_allclose(pi.agent(config, state).value(obs), expected[0], rtol=1e-5)
 
 
 class Lights(pi.envs.Env):

@@ -21,8 +21,6 @@ from pi_jax.sweeps import cores, hardware, states
 LONGEST_CHUNK = 256
 _SHARED, _SPREAD = PartitionSpec(), PartitionSpec("runs")
 _INPUTS = (_SHARED, _SPREAD, _SPREAD, _SHARED)
-# Far from the small indices that `split` uses, so evaluation shares no numbers with training.
-_EVALUATION_STREAM = 2**31 - 1
 # Compiling overlaps with tracing and training. One program at a time keeps the peak memory down.
 _COMPILER = ThreadPoolExecutor(1)
 
@@ -141,8 +139,8 @@ class Programs:
 
         def score(config: Config, arrays: Any, _: None) -> Any:
             state = states.pack(arrays, layout)
-            key = jax.random.fold_in(as_key(state.key), _EVALUATION_STREAM)
-            return evaluate(config, state, key, num_episodes=eval_episodes).mean()
+            # Training splits this key by another function, so the two share no numbers.
+            return evaluate(config, state, as_key(state.key), num_episodes=eval_episodes).mean()
 
         one_state, integer = jax.eval_shape(states.unpack, layout), np.int32(0)
         options = hardware.compiler_options(self.placement, is_hot=False)
