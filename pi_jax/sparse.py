@@ -97,6 +97,7 @@ def _sum_rows(rows: BinaryRows, table: Array) -> Array:
 
 
 @jax.custom_vjp
+@jax.custom_batching.sequential_vmap  # a batched scatter takes three times as long
 def _spread_rows(rows: BinaryRows, values: Array) -> Array:
     """For each position, the sum of `values` over the rows that have it."""
 
