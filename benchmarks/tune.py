@@ -36,7 +36,7 @@ SHAPES = {
         "Pendulum-v1": [shape(200_000, 16, 64, 6, 4)],
         "MountainCar-v0": [shape(250_000, 16, 16, 4, 2), shape(250_000, 16, 64, 6, 4)],
         "MountainCarContinuous-v0": [shape(250_000, 16, 128, 4, 8)],
-        "Breakout-MinAtar": [minatar(128, 64)],
+        "Breakout-MinAtar": [minatar(64, 64) | {"num_steps": 128, "num_epochs": 3}],
         "SpaceInvaders-MinAtar": [minatar(128, 128)],
         "Asterix-MinAtar": [minatar(128, 64)],
         "Freeway-MinAtar": [minatar(64, 64)],
@@ -67,7 +67,14 @@ MINATAR = {
 RANGES = {
     "CartPole-v1": CLASSIC | {"gamma_gap": (0.04 / 6, 0.04)},
     "Pendulum-v1": CLASSIC | {"gamma_gap": (0.15 / 6, 0.15)},
-    "Breakout-MinAtar": MINATAR | {"learning_rate": (3e-3, 5e-3), "lam_gap": (0.02, 0.05)},
+    # With short horizons or large steps, Breakout settles on one fixed rally that soon ends.
+    "Breakout-MinAtar": {
+        "learning_rate": (4e-3, 6e-3),
+        "gamma_gap": (0.002, 0.005),
+        "lam_gap": (0.04, 0.15),
+        "epsilon": (0.08, 0.15),
+        "entropy_coef": (0.03, 0.08),
+    },
     "SpaceInvaders-MinAtar": MINATAR,
     "Asterix-MinAtar": MINATAR | {"lam_gap": (0.15, 0.3)},
     "Freeway-MinAtar": CLASSIC | {"learning_rate": (1e-3, 8e-3), "entropy_coef": (3e-3, 0.06)},
