@@ -32,7 +32,7 @@ def minatar(*hidden):
 SHAPES = {
     "ppo": {
         "CartPole-v1": [shape(60_000, 16, 32, 4, 2)],
-        "Acrobot-v1": [shape(100_000, 16, 32, 3, 2), shape(100_000, 16, 64, 3, 4)],
+        "Acrobot-v1": [shape(100_000, 16, 32, 6, 2), shape(100_000, 8, 32, 4, 2)],
         "Pendulum-v1": [shape(200_000, 16, 64, 6, 4)],
         "MountainCar-v0": [shape(250_000, 16, 16, 4, 2), shape(250_000, 16, 64, 6, 4)],
         "MountainCarContinuous-v0": [shape(250_000, 16, 128, 4, 8)],
