@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from pi_jax.sparse import Sparse
 
-_NARROW, _WIDE = 4, 128
+_NARROW, _LARGE_KERNEL = 4, (128, 512)
 # tanh(x) = x P(x²) / Q(x²): a minimax fit up to where tanh rounds to 1, with relative error 2e-8.
 _TANH_LIMIT = 9.0
 _TANH_P = (1.34198294e-08, 2.06612678e-05, 0.00349899639, 0.133839805, 1.0)
@@ -73,18 +73,19 @@ def _product(left: Array, right: Array) -> Array:
     return sum(left[:, i, None] * right[None, i] for i in range(len(right)))  # type: ignore[return-value]
 
 
-def _transposed(matrix: Array) -> Array:
-    """For a wide one, a copy costs less than the slower product that transposes as it goes."""
-    return lax.optimization_barrier(matrix.T) if matrix.shape[1] >= _WIDE else matrix.T
+def _transposed_product(narrow: Array, wide: Array) -> Array:
+    """`narrow.T @ wide`. For a large kernel, a copy costs less than transposing on the way."""
+    is_large = narrow.shape[1] >= _LARGE_KERNEL[0] and wide.shape[1] >= _LARGE_KERNEL[1]
+    return (lax.optimization_barrier(narrow.T) if is_large else narrow.T) @ wide
 
 
 def _affine_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array, Array]:
     inputs, kernel = saved
     if kernel.shape[0] > kernel.shape[1]:
         # XLA's CPU product is several times faster with the narrow side first.
-        kernel_gradient = lax.optimization_barrier(_transposed(gradient) @ inputs).T
+        kernel_gradient = lax.optimization_barrier(_transposed_product(gradient, inputs)).T
     else:
-        kernel_gradient = _transposed(inputs) @ gradient
+        kernel_gradient = _transposed_product(inputs, gradient)
     # A product beats a sum. Ones made from the inputs are batched under vmap, saving a transpose.
     bias_gradient = (1 + 0 * inputs[:, 0]) @ gradient
     return _product(gradient, kernel.T), kernel_gradient, bias_gradient

@@ -1,5 +1,8 @@
 """Each shortcut that training takes, against the plain way."""
 
+from functools import partial
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +16,7 @@ from scipy import stats
 
 import pi_jax as pi
 from pi_jax.hashing import light_key, permutations, split
-from pi_jax.layers import tanh
+from pi_jax.layers import Dense, tanh
 from pi_jax.sparse import Bits, Index
 
 
@@ -25,9 +28,15 @@ def test_tanh_is_right_to_a_few_units_in_the_last_place():
     assert_allclose(jax.vmap(jax.grad(tanh))(x), 1 - exact**2, atol=1e-6)
 
 
-def test_the_dense_layers_own_gradient_matches_finite_differences():
-    network, obs = pi.MLP((6, 5)), jax.random.normal(KEY, (7, 3))
-    check_grads(lambda p, x: network.apply(p, x, 2), (network.init(KEY, obs, 2), obs), 1, ["rev"])
+@pytest.mark.parametrize("shape", [(3, 6), (6, 2), (128, 512), (512, 128)])
+def test_the_dense_layers_own_gradient_is_that_of_flax(shape):
+    inputs = jax.random.normal(KEY, (7, shape[0]))
+    params = nn.Dense(shape[1]).init(KEY, inputs)
+    ours, theirs = (
+        jax.jit(jax.grad(lambda p, x, layer=layer: jnp.sin(layer.apply(p, x)).sum(), (0, 1)))
+        for layer in (Dense(shape[1]), nn.Dense(shape[1]))
+    )
+    jax.tree.map(partial(assert_allclose, atol=1e-4), ours(params, inputs), theirs(params, inputs))
 
 
 @jax.jit
