@@ -6,7 +6,8 @@ method `initial_memory`, takes the memory as a third argument and returns it as 
 The submodule named "critic" is trained at the critic's learning rate.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -103,13 +104,14 @@ class CNN(_Layered):
             raise ValueError(
                 f"CNN expected an image [height, width, channels], got shapes {shapes}"
             )
+        names = (f"_Dense_{number}" for number in itertools.count())  # as in saved runs
         features = flatten_observations(
-            [self._convolve(x) if x.ndim in (3, 4) else x for x in leaves]
+            [self._convolve(x, names) if x.ndim in (3, 4) else x for x in leaves]
         )
         return self._heads(features, features, num_outputs)
 
     @nn.nowrap
-    def _convolve(self, images: Array) -> Array:
+    def _convolve(self, images: Array, names: Iterator[str]) -> Array:
         images = images.reshape(*images.shape[:3], -1)
         for width in self.channels:
             # As a product over patches: under vmap, a convolution becomes a slow grouped one.
@@ -122,7 +124,7 @@ class CNN(_Layered):
             patches = jnp.concatenate(
                 [images[:, i : i + rows, j : j + columns] for i, j in shifts], -1
             )
-            outputs = Dense(width)(patches.reshape(-1, patches.shape[-1]))
+            outputs = Dense(width, name=next(names))(patches.reshape(-1, patches.shape[-1]))
             images = ACTIVATIONS[self.activation](outputs).reshape(-1, rows, columns, width)
         return images
 

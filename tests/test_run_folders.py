@@ -46,6 +46,12 @@ def test_a_resumed_sweep_equals_the_unbroken_one(config, tmp_path):
     assert len(list((tmp_path / "broken" / "checkpoints").iterdir())) == 1
 
 
+def test_convolutions_keep_the_names_that_format_1_saves():
+    network, images = pi.CNN((2, 2), (4,)), [np.zeros((1, 6, 6))] * 2
+    params = jax.eval_shape(lambda: network.init(KEY, images, 2))["params"]
+    assert sorted(params) == ["_Dense_0", "_Dense_1", "_Dense_2", "_Dense_3", "actor", "critic"]
+
+
 def test_more_seeds_extend_a_folder_and_fewer_lose_nothing(tmp_path):
     first, reports = sweep(out=tmp_path), []
     more = sweep(out=tmp_path, num_seeds=3, callback=reports.append)
