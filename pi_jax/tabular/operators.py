@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pi_jax.checks import check_number, check_same_shape
 from pi_jax.tabular.mdp import MDP
+from pi_jax.tracing import IN_BOUNDS
 
 _MOST_OUTCOMES_UNROLLED = 16
 
@@ -133,4 +134,4 @@ def _expect(next_states: Array | None, probs: Array, values: Array) -> Array:
 
 
 def _rows(table: Array, indices: Array) -> Array:
-    return jnp.asarray(table).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(table).at[indices].get(**IN_BOUNDS)
