@@ -1,5 +1,6 @@
 """Each shortcut that training takes, against the plain way."""
 
+import functools
 from functools import partial
 
 import flax.linen as nn
@@ -177,3 +178,26 @@ def test_initial_weights_come_from_independent_normal_streams():
     assert stats.kstest(streams.ravel(), "norm").pvalue > 0.001
     correlations = np.corrcoef(np.concatenate([streams[:, 1:], streams[:, :-1]]))
     assert_allclose(correlations, np.eye(18), atol=0.035)  # 5 standard errors
+
+
+def test_costly_restarts_equal_plain_ones_and_are_drawn_only_in_shares_that_need_them():
+    drawn = []
+
+    def restart(key, state):
+        jax.debug.callback(lambda _: drawn.append(1), state)
+        return jax.random.normal(key), 2 * state
+
+    keys, old = jax.random.split(KEY, 35), (jnp.zeros(35), jnp.arange(35.0))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def restarted(is_costly, ends, states):
+        return Restarts(keys, None, is_costly).where(ends, restart, old[0], states)
+
+    # A share is 3 of the 35.
+    for rows, count in [([], 0), ([34], 3), ([0, 7, 8, 20], 6), (range(35), 36)]:
+        ends, drawn[:] = np.isin(np.arange(35), rows), []
+        found = jax.block_until_ready(restarted(True, ends, old[1]))
+        assert len(drawn) == count
+        assert_allclose(found, restarted(False, ends, old[1]), 1e-6)
+    ends = np.arange(35) % 9 == 0
+    assert_allclose(jax.grad(lambda x: restarted(True, ends, x)[1].sum())(old[1]), 1 + ends)

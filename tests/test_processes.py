@@ -111,6 +111,25 @@ def test_four_devices_and_two_hosts_match_one_device(tmp_path, monkeypatch):
         assert len(pd.read_csv(tmp_path / name / "metrics.csv")) == 30
 
 
+SPREAD = """
+import jax, numpy as np, pi_jax as pi
+from pi_jax.sweeps import plans
+key, options = jax.random.key(0), {"num_seeds": 2, "eval_episodes": 0, "eval_every": None}
+config = pi.ppo("CartPole-v1", network=pi.MLP((8,)), num_envs=8, num_steps=16, total_steps=384)
+spread = pi.sweep(config, key, **options).select(0, 1)[1]
+alone = pi.train(config, jax.random.fold_in(key, 1))[0]
+jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), spread, alone)
+program = plans.make(config, key, [{}], **options).groups[0].programs.advance.result().as_text()
+# Each device has 4 of a run's 8 environments, and 32 of a minibatch's 64 samples.
+assert "all-reduce" in program and "f32[16,4,4]" in program and "f32[64,8]" not in program
+"""
+
+
+def test_two_runs_spread_over_four_devices_match_one_device():
+    variables = {"JAX_NUM_CPU_DEVICES": "4", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    assert launch([sys.executable, "-c", SPREAD], **variables).wait() == 0
+
+
 TERMINATED_AT_START_UP = """
 import functools, os, signal, sys, time, jax
 from pi_jax.cli import main, train_command

@@ -147,6 +147,38 @@ def test_craftax_endings():
     assert_allclose(cut.obs, jax.jit(theirs.get_obs)(cut.state))
 
 
+def test_playground_has_its_time_limit_fresh_starts_and_precise_physics():
+    registry = pytest.importorskip("mujoco_playground").registry
+    config = small(pi.envs.make("playground/PendulumSwingup", max_steps=3))
+    steps = pi.rollout(config, lambda key, obs: jnp.ones(1), KEY, num_steps=4, env_states=True)
+    assert steps.truncated[:, 0].tolist() == [False, False, True, False]
+    assert not steps.terminated.any() and not np.allclose(steps.obs[0], steps.obs[3])
+    theirs = registry.load("PendulumSwingup", config_overrides={"impl": "jax"})
+    before = jax.tree.map(lambda x: x[2, 0], steps.env_state)
+    assert_allclose(steps.next_obs[2, 0], jax.jit(theirs.step)(before[0], jnp.ones(1)).obs, 1e-4)
+    with jax.default_matmul_precision("default"):
+        program = str(jax.make_jaxpr(config.env.step)(KEY, before, jnp.ones(1)))
+    assert "Precision.HIGHEST" in program and "Precision.DEFAULT" not in program
+
+
+def test_only_the_critic_sees_playgrounds_privileged_state():
+    playground = pytest.importorskip("mujoco_playground")
+
+    class Watched(playground.wrapper.Wrapper):
+        def reset(self, key):
+            obs = {"state": jnp.ones(2), "privileged_state": jnp.ones(5)}
+            return playground.State(None, obs, 0.0, 0.0, {}, {})
+
+        def step(self, state, action):
+            return state
+
+    theirs = playground.registry.load("PendulumSwingup", config_overrides={"impl": "jax"})
+    config = pi.ppo(pi.envs.from_playground(Watched(theirs))).replace(network=pi.MLP((8,)))
+    params = jax.eval_shape(pi.init, config, KEY).params
+    assert params["actor"]["network"]["actor"]["hidden_0"]["kernel"].shape == (2, 8)
+    assert params["critic"]["hidden_0"]["kernel"].shape == (7, 8)
+
+
 # One for each way in which a suite's actions, masks and observations are laid out.
 @pytest.mark.parametrize(
     "name",

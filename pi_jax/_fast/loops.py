@@ -14,6 +14,7 @@ from pi_jax._base.part import Part, static
 from pi_jax._fast.dense import NARROW
 from pi_jax._fast.packing import Packed, stacked
 from pi_jax._fast.sizes import num_operations
+from pi_jax._fast.spreading import is_spread
 
 # Unrolling shares the cost of recording between steps, but a long step would compile slowly.
 _MOST_STEPS_UNROLLED, _MOST_OPERATIONS_UNROLLED = 4, 4000
@@ -22,6 +23,8 @@ _MOST_ENTRIES_PACKED = 1024  # of one leaf of the parameters
 
 def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, num_rows: int) -> Any:
     """`lax.scan(step, carry, inputs)`, where every leaf that `step` gives has `num_rows` rows."""
+    if is_spread():  # packing would gather the rows from their devices at every step
+        return lax.scan(step, carry, inputs)
     step = jax.jit(step)  # traced once for both platforms
     traced = step.trace(carry, jax.tree.map(lambda x: x[0], inputs))
     fitting = _MOST_OPERATIONS_UNROLLED // max(num_operations(traced.jaxpr.jaxpr, "cuda"), 1)

@@ -203,7 +203,7 @@ class Envs:
     """List the environments and the built-in models."""
 
     suite: Positional[Annotated[str | None, arg(metavar="SUITE", help_behavior_hint="")]] = None
-    """List one suite's: brax, craftax, jumanji or navix."""
+    """List one suite's: brax, craftax, gymnasium, jumanji, navix or playground."""
 
 
 COMMANDS: dict[str, Any] = {

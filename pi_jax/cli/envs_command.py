@@ -12,4 +12,4 @@ def run(command: Envs, _: dict[str, str]) -> None:
         return
     print("gymnax:", *sorted(set(envs.names()) - set(BUILT_IN)), sep="\n  ")
     print("\nKnown models, for train and solve:", *BUILT_IN, sep="\n  ")
-    print("\nSuites, each an extra; `pi-jax envs SUITE` lists one:", *SUITES, sep="\n  ")
+    print("\nSuites; `pi-jax envs SUITE` lists one:", *SUITES, sep="\n  ")

@@ -54,6 +54,10 @@ class Env(Part):
         """A prefix of the observation tree: `Discrete(n)` where it holds an index, else None."""
         return None
 
+    def privileged(self) -> tuple[str, ...]:
+        """The entries of a dict observation that the built-in networks show only to the critic."""
+        return ()
+
     def time_limit(self) -> Any:
         """The most steps that an episode can take, or None if that is not known."""
         return None
@@ -64,6 +68,10 @@ class Env(Part):
 
     def label(self) -> str | None:
         """The name from which `pi.envs.make` builds this environment, if there is one."""
+        return None
+
+    def family(self) -> str | None:
+        """The kind of task, such as "brax", whose general values a preset starts from."""
         return None
 
     @property

@@ -11,7 +11,7 @@ import jax
 from pi_jax._base import part
 from pi_jax._base.checks import check_choice
 from pi_jax._base.messages import needs_extra, unknown
-from pi_jax.envs import parameters
+from pi_jax.envs import gymnasium_adapter, parameters, playground
 from pi_jax.envs.base import Env
 from pi_jax.envs.gymnax_adapter import from_gymnax
 from pi_jax.envs.mdp_adapter import MODEL_TIME_LIMIT, from_mdp
@@ -19,7 +19,9 @@ from pi_jax.envs.suites import from_brax, from_jumanji, from_navix
 from pi_jax.envs.wrapping import Wrapper
 from pi_jax.tabular import models
 
-SUITES = ("brax", "craftax", "jumanji", "navix")
+SUITES = ("brax", "craftax", "gymnasium", "jumanji", "navix", "playground")
+# These suites' adapters list their names, and build them from their arguments.
+_ADAPTERS: dict[str, Any] = {"gymnasium": gymnasium_adapter, "playground": playground}
 _CRAFTAX = [
     f"Craftax{game}-{view}-v1" for game in ("", "-Classic") for view in ("Symbolic", "Pixels")
 ]
@@ -38,7 +40,8 @@ def names(suite: str | None = None) -> list[str]:
     """The names that `make` builds and that can be trained.
 
     Args:
-        suite: "brax", "craftax", "jumanji" or "navix"; by default gymnax and the built-in models.
+        suite: "brax", "craftax", "gymnasium", "jumanji", "navix" or "playground"; by default
+            gymnax and the built-in models.
     """
     return [name for name in _registered(suite) if name.partition("-v")[0] not in _NOT_LISTED]
 
@@ -95,6 +98,8 @@ def _registered(suite: str | None) -> list[str]:
     own = {
         "brax": lambda: importlib.import_module("brax.envs")._envs,
         "craftax": lambda: _CRAFTAX,
+        "gymnasium": gymnasium_adapter.registered,
+        "playground": playground.registered,
         "jumanji": lambda: module.registered_environments(),
         "navix": lambda: module.registry(),
     }[suite]()
@@ -111,19 +116,24 @@ def _build(name: str, options: tuple[tuple[str, Any], ...]) -> Any:
 def _construct(name: str, options: dict[str, Any]) -> Any:
     if name in models.BUILT_IN:
         return from_mdp(models.BUILT_IN[name](**options), max_steps=MODEL_TIME_LIMIT)
-    suite, _, own_name = name.rpartition("/")
+    suite, _, own_name = name.partition("/")
+    if suite in _ADAPTERS:
+        return _ADAPTERS[suite].by_name(own_name, options)
     if suite == "brax":
         return from_brax(importlib.import_module("brax.envs").get_environment(own_name, **options))
     if suite == "craftax":
         build = importlib.import_module("craftax.craftax_env").make_craftax_env_from_name
         return from_gymnax(build(own_name, auto_reset=False, **options))
-    if suite:
+    if own_name:
         adapt = from_jumanji if suite == "jumanji" else from_navix
         return adapt(_import_suite(suite).make(own_name, **options))
     return from_gymnax(*importlib.import_module("gymnax").make(name, **options))
 
 
 def _constructor_defaults(name: str) -> dict[str, Any]:
+    suite, _, own_name = name.partition("/")
+    if suite in _ADAPTERS:
+        return _ADAPTERS[suite].arguments_of(own_name)
     builder = models.BUILT_IN.get(name) or type(_build(name, ()).source.value)
     arguments = inspect.signature(builder).parameters.values()
     return {x.name: x.default for x in arguments if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)}
@@ -138,6 +148,6 @@ def _hashable(value: Any) -> Any:
 def _import_suite(suite: str) -> Any:
     check_choice("suite", suite, SUITES)
     try:
-        return importlib.import_module(suite)
+        return importlib.import_module("mujoco_playground" if suite == "playground" else suite)
     except ModuleNotFoundError as error:
         raise needs_extra(f"a {suite} environment", suite) from error

@@ -110,6 +110,10 @@ class GymnaxEnv(Env):
         # A subclass or a wrapper may observe something else.
         return type(self.source.value) in [getattr(minatar, name) for name in minatar.__all__]
 
+    def family(self) -> str | None:
+        core = wrappers.layers(self.source.value)[-1]
+        return "craftax" if type(core).__module__.startswith("craftax.") else None
+
     def label(self) -> str | None:
         return self.name
 

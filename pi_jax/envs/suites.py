@@ -42,16 +42,30 @@ class SuiteEnv(Env):
         return super()._with_settings(changes)
 
 
+def _as_physics(method: Any) -> Any:
+    """A GPU's usual products keep ten bits, which is too few for contacts."""
+
+    @functools.wraps(method)
+    @jax.jit  # traced once for its several uses, which take seconds each
+    def precise(*arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return method(*arguments)
+
+    return precise
+
+
 class BraxEnv(SuiteEnv):
     max_steps: int = _BRAX_TIME_LIMIT
 
     def __post_init__(self) -> None:
         self._require("max_steps", 1, _episode_limit(self.source.value) or math.inf, whole=True)
 
+    @_as_physics
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Any]:
         state = self.source.value.reset(key)
         return state.obs, (state, jnp.int32(0))
 
+    @_as_physics
     def step(self, key: PRNGKeyArray, state: Any, action: Array) -> Transition:
         env = self.source.value
         inner, time = env.step(_copied(state[0]), action), state[1] + 1
@@ -70,6 +84,9 @@ class BraxEnv(SuiteEnv):
     def time_limit(self) -> Any:
         return self.max_steps
 
+    def family(self) -> str:
+        return "brax"
+
     def _defaults(self) -> dict[str, Any]:
         return {"max_steps": _BRAX_TIME_LIMIT}
 
@@ -83,7 +100,7 @@ def from_brax(env: Any, *, max_steps: int | None = None) -> Env:
     """
     if max_steps is None:
         max_steps = _episode_limit(env) or _BRAX_TIME_LIMIT
-    env = _single(env, "brax")
+    env = single(env, "brax")
     if getattr(getattr(env, "sys", None), "enable_fluid", False):
         key = jax.random.PRNGKey(0)
         try:
@@ -174,7 +191,7 @@ def from_jumanji(env: Any) -> Env:
     def first_step(env: Any) -> Any:
         return env.step(env.reset(jax.random.PRNGKey(0))[0], env.action_spec.generate_value())
 
-    env = _single(env, "jumanji")
+    env = single(env, "jumanji")
     wrappers.check_limits_can_move(env, first_step)
     return JumanjiEnv(ByValue(env))
 
@@ -197,13 +214,16 @@ class NavixEnv(SuiteEnv):
     def time_limit(self) -> Any:
         return self.source.value.max_steps
 
+    def family(self) -> str:
+        return "navix"
+
 
 def from_navix(env: Any) -> Env:
     """Adapt `env`, a Navix environment as `navix.make` gives it."""
     return NavixEnv(ByValue(env))
 
 
-def _single(env: Any, suite: str) -> Any:
+def single(env: Any, suite: str) -> Any:
     """One environment that does not reset itself, with every other wrapper still in place."""
 
     def without_reset(layer: Any) -> Any:

@@ -105,6 +105,12 @@ class Wrapper(Env):
             return {name: kept(inner.get(name), ours[name], theirs.get(name)) for name in ours}
         return kept(inner, ours, theirs)
 
+    def privileged(self) -> tuple[str, ...]:
+        if not (names := self.env.privileged()):
+            return ()
+        obs = jax.eval_shape(self.reset, jax.random.key(0))[0]
+        return tuple(name for name in names if isinstance(obs, dict) and name in obs)
+
     def time_limit(self) -> Any:
         return self.env.time_limit()
 

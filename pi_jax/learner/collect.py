@@ -9,6 +9,7 @@ from pi_jax._base.part import Part
 from pi_jax._fast import bits, loops
 from pi_jax._fast.keys import split
 from pi_jax._fast.restarts import Restarts
+from pi_jax._fast.spreading import spread
 from pi_jax.distributions import Distribution, drawn, randomness
 from pi_jax.envs import Transition
 from pi_jax.learner.actor_critic import ActorCritic
@@ -90,4 +91,4 @@ def collect(
     noise = randomness(jax.eval_shape(consult, agent, episodes)[0], noise_key, num_steps)
     step_keys, restart_keys = split(env_key, 2, num_steps, num_envs)
     restarts = Restarts.prepare(env.restart, restart_keys, episodes.env_state)
-    return loops.scan(step, episodes, (noise, step_keys, restarts), num_envs)
+    return loops.scan(step, spread(episodes), (noise, step_keys, restarts), num_envs)

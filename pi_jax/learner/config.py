@@ -103,6 +103,8 @@ class Config(Part):
         vars(self)["extensions"] = checked_extensions(self.extensions)
         self._check_update()
         self._check_slots()
+        if getattr(self.network, "critic_only", None) == () and (names := self.env.privileged()):
+            vars(self)["network"] = self.network.clone(critic_only=names)
         for name in self._read("gamma", "lr_decay", "entropy_decay"):
             self._require(name, 0, 1)
         for name in self._read("learning_rate", "entropy_coef", "value_coef"):

@@ -11,6 +11,7 @@ from pi_jax._base.trees import flatten_steps
 from pi_jax._fast import loops
 from pi_jax._fast.keys import permutations, split
 from pi_jax._fast.packing import Rows, means
+from pi_jax._fast.spreading import spread
 from pi_jax.learner.actor_critic import ActorCritic
 from pi_jax.learner.config import Config
 from pi_jax.learner.early_stopping import until_kl
@@ -32,7 +33,7 @@ def descend(
 
     def gradient_step(params: Any, state: Any, minibatch: Any) -> Any:
         indices, key = minibatch
-        gradients, metrics = jax.grad(loss, has_aux=True)(params, rows.take(indices), key)
+        gradients, metrics = jax.grad(loss, has_aux=True)(params, rows.take(spread(indices)), key)
         change, state, norm = optimizers.update(gradients, state, params)
         return change, state, metrics | {"grad_norm": norm}
 

@@ -7,7 +7,8 @@ from jaxtyping import PRNGKeyArray
 
 from pi_jax._base.checks import is_traced
 from pi_jax._base.dtypes import in_32_bits
-from pi_jax.learner import effects, guards, training
+from pi_jax.envs.gymnasium_adapter import is_hosted
+from pi_jax.learner import effects, guards, hosted, training
 from pi_jax.learner.config import Config
 from pi_jax.learner.state import Metrics, State
 from pi_jax.learner.warm_start import start_from
@@ -20,7 +21,8 @@ def train(config: Config, key: PRNGKeyArray, start: State | None = None) -> tupl
     those of `init`.
     """
     _check(config)
-    return training.train(config, key, None if start is None else start_from(start))
+    run = hosted.train if is_hosted(config.env) else training.train
+    return run(config, key, None if start is None else start_from(start))
 
 
 def init(config: Config, key: PRNGKeyArray, start: State | None = None) -> State:
@@ -34,7 +36,8 @@ def init(config: Config, key: PRNGKeyArray, start: State | None = None) -> State
             start afresh.
     """
     _check(config)
-    return training.init(config, key, None if start is None else start_from(start))
+    begin = hosted.init if is_hosted(config.env) else training.init
+    return begin(config, key, None if start is None else start_from(start))
 
 
 def step(config: Config, state: State) -> tuple[State, Metrics]:
@@ -46,7 +49,7 @@ def step(config: Config, state: State) -> tuple[State, Metrics]:
     """
     _check(config)
     guards.check_unfinished(config, state)
-    return _step(config, state)
+    return hosted.step(_step, config, state) if is_hosted(config.env) else _step(config, state)
 
 
 @jax.jit

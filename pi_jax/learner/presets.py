@@ -155,16 +155,17 @@ def _configure(preset: str, recipe: dict[str, Any], env: Any, overrides: dict[st
     env = overrides["env"]
     general = _SHARED | recipe
     general |= dict.fromkeys(general["update"].unread)
-    config = Config(env=env, **general)
+    config, entries = Config(env=env, **general), _tuned().get(preset, {})
+    config = config.replace(**tuned_settings(entries.get(env.unwrapped.family(), {})))
+    general_rate = config.learning_rate
     is_recurrent = has_memory(overrides.get("network"))
     if not is_recurrent:
-        tuned = _tuned().get(preset, {}).get(env.unwrapped.label(), {})
-        config = config.replace(**tuned_settings(tuned))
+        config = config.replace(**tuned_settings(entries.get(env.unwrapped.label(), {})))
     implied: dict[str, Any] = {}
     network = {path: x for path, x in overrides.items() if path.partition(".")[0] == "network"}
     if network and not is_recurrent and config.replace(**network).network != config.network:
         # A step size tuned for one small network can wreck another.
-        implied["learning_rate"] = general["learning_rate"]
+        implied["learning_rate"] = general_rate
     if isinstance(env.unwrapped, MDPEnv):
         implied["gamma"] = env.unwrapped.mdp.gamma
     if isinstance(overrides.get("network"), Table):

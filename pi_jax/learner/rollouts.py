@@ -15,6 +15,7 @@ from pi_jax._base.part import Part
 from pi_jax._fast.keys import as_threefry, split
 from pi_jax._fast.restarts import Restarts
 from pi_jax.envs.spaces import any_action
+from pi_jax.learner import hosted
 from pi_jax.learner.actor_critic import ActorCritic
 from pi_jax.learner.agent import agent as agent_of
 from pi_jax.learner.config import MOST_SAMPLES, Config
@@ -63,14 +64,14 @@ def rollout(
         raise ValueError(f"num_envs × num_steps must be at most {MOST_SAMPLES}")
     options = (num_steps, num_envs), greedy, env_states
     if isinstance(state, State):
-        return _follow(agent_of(config, state).actor_critic, None, key, *options)
+        return hosted.call(_follow, agent_of(config, state).actor_critic, None, key, *options)
     if not callable(state):
         raise ValueError(f"state must be a run's state or a function, got {type(state).__name__}")
     if greedy:
         raise ValueError("greedy needs a run's state; a function chooses its own actions")
     # Not cached, since the function may read values that have changed since the last call.
     policy = jax.tree_util.Partial(lambda key, obs: state(key, obs))
-    return _follow(ActorCritic.of(config.at(0.0)), policy, key, *options)
+    return hosted.call(_follow, ActorCritic.of(config.at(0.0)), policy, key, *options)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))

@@ -13,6 +13,8 @@ from pi_jax._base.checks import INT32_MAX, check_count, check_number, is_traced
 from pi_jax._base.dtypes import in_32_bits
 from pi_jax._fast.branches import max_across_runs
 from pi_jax._fast.keys import as_threefry, split
+from pi_jax._fast.spreading import spread
+from pi_jax.learner import hosted
 from pi_jax.learner.actor_critic import ActorCritic
 from pi_jax.learner.agent import agent
 from pi_jax.learner.config import Config
@@ -53,7 +55,8 @@ def evaluate(
     num_episodes = check_count("num_episodes", num_episodes)
     if max_steps is not None:
         check_number("max_steps", max_steps, 1, INT32_MAX, whole=True)
-    returns, is_cut = play(agent(config, state).actor_critic, key, max_steps, num_episodes, greedy)
+    player = agent(config, state).actor_critic
+    returns, is_cut = hosted.call(play, player, key, max_steps, num_episodes, greedy)
     if max_steps is None and not is_traced(is_cut):
         _warn_of_cuts(num_episodes, is_cut.sum())
     elif max_steps is None and config.env.time_limit() is None:
@@ -83,7 +86,7 @@ def play(
 
     start_key, play_key = jax.random.split(as_threefry(key))
     episodes = start_episodes(agent, start_key, num_episodes)
-    carry = (episodes, jnp.ones(num_episodes, bool), jnp.zeros(num_episodes))
+    carry = (spread(episodes), jnp.ones(num_episodes, bool), jnp.zeros(num_episodes))
     _, running, returns = lax.while_loop(is_unfinished, step, carry)
     return Played(returns, running)
 

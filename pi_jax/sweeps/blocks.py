@@ -40,6 +40,11 @@ class Block:
             }
             self.best_returns = np.fmax(self.best_returns, returns)
 
+    def release(self) -> None:
+        if self.settings is not None:
+            self.group.release(self.settings)
+        self.state, self.settings, self.best = None, None, {}
+
     def padded(self, array: np.ndarray) -> np.ndarray:
         """A short block repeats its last run, so that it needs no compilation of its own."""
         return array[np.minimum(np.arange(self.group.width), len(array) - 1)]
@@ -84,10 +89,11 @@ def run(
 
     def begin(block: Block) -> Any:
         block.group.compile()
-        block.settings = block.group.settings(block.padded(block.points))
+        runs = block.padded(block.points), block.padded(block.seeds)
+        block.settings = block.group.settings(*runs, min(len(blocks), threads))
         if block.iteration:
             saved = jax.tree.map(block.padded, ledger.states(block.points, block.seeds))
-            block.state = block.group.resume(saved)
+            block.state = block.group.resume(block.settings, saved)
             block.best = {name: x for name, x in saved.items() if name.startswith(BEST)}
         if keeps_best:
             returns = ledger.column("eval_return")[block.points, block.seeds]
@@ -104,7 +110,7 @@ def run(
                 block = chunk.block
                 ledger.add(chunk.records, InMemory(block.state | block.best), chunk.start)
                 if chunk.is_last:
-                    block.state, block.settings, block.best = None, None, {}
+                    block.release()
                 if should_stop():
                     running = {future for future in running if not future.cancel()}
                 elif chunk.is_last:
@@ -114,6 +120,8 @@ def run(
                 yield chunk
     finally:
         pool.shutdown(cancel_futures=True)
+        for block in blocks:
+            block.release()
 
 
 def _advance(block: Block, evaluated: np.ndarray, pace: dict[Group, float]) -> Chunk:

@@ -24,16 +24,21 @@ class Placement(NamedTuple):
 
     platform: str
     width: int  # runs in one call, over all this process's devices
+    mesh_shape: tuple[int, int]  # the runs' shares of the devices, and the devices in each share
     fills_cores: bool  # whether every CPU core has a block of its own
     is_large: bool  # whether a run is too large to gain from a block on a CPU
 
 
-def place(num_runs: int, run_bytes: int) -> Placement:
+def place(num_runs: int, run_bytes: int, num_envs: int) -> Placement:
     threads, is_cpu = num_threads(), jax.default_backend() == "cpu"
     fills_cores = is_cpu and num_runs >= threads * jax.device_count() > 1
     is_large = run_bytes * _CPU_NARROWEST > _CPU_BLOCK_BYTES
-    width = runs_per_device(num_runs, run_bytes) * jax.local_device_count()
-    return Placement(jax.default_backend(), width, fills_cores, is_large)
+    shares = min(math.ceil(num_runs / jax.process_count()), jax.local_device_count())
+    # With devices to spare, each run spreads its environments evenly over several.
+    spare = jax.local_device_count() // shares
+    each = max(count for count in range(1, spare + 1) if num_envs % count == 0)
+    width = runs_per_device(num_runs, run_bytes) * shares
+    return Placement(jax.default_backend(), width, (shares, each), fills_cores, is_large)
 
 
 def compiler_options(placement: Placement, is_hot: bool) -> dict[str, Any]:

@@ -14,17 +14,16 @@ import hashlib
 import sys
 import types
 from collections.abc import Callable, Iterable
-from pathlib import PurePath
 from typing import Any
 
 import jax
 import numpy as np
 
 from pi_jax._base.fingerprints import ByValue, fingerprint
+from pi_jax._base.modules import is_own_module
 from pi_jax._base.part import settings_of
 from pi_jax.sweeps import sources
 
-_LIBRARIES = {"pi_jax", "jax", "jaxlib", "flax", "optax", "gymnax", *sys.stdlib_module_names}
 _PLAIN = (bool, int, float, complex, str, bytes, range, slice, type(None), np.dtype, enum.Enum)
 _ARRAYS = (np.ndarray, np.generic, jax.Array)
 _NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
@@ -99,7 +98,7 @@ def _contents(value: Any) -> list[Any]:
     attributes = getattr(value, "__dict__", {})
     if "__wrapped__" in attributes:  # by jit, custom_vjp or the like
         name = attributes.get("__qualname__", getattr(value, "__qualname__", ""))
-        is_library = not _is_own_module(value.__module__) and "<locals>" not in name
+        is_library = not is_own_module(value.__module__) and "<locals>" not in name
         rules = [rule for rule in attributes.values() if _is_definition(rule)]
         return [] if is_library else list(dict.fromkeys([attributes["__wrapped__"], *rules]))
     if isinstance(value, types.FunctionType):
@@ -145,8 +144,8 @@ def _globals_read(function: types.FunctionType) -> list[Any]:
     reads = {step.argval: scopes[step.opname].get(step.argval) for step in steps}
     found, opened = [reads[name] for name in sorted(reads)], set()
     for value in found:  # it grows as we go
-        is_own_module = isinstance(value, types.ModuleType) and _is_own_module(value.__name__)
-        if (is_own_module or isinstance(value, _NAMESPACES)) and id(value) not in opened:
+        is_own = isinstance(value, types.ModuleType) and is_own_module(value.__name__)
+        if (is_own or isinstance(value, _NAMESPACES)) and id(value) not in opened:
             opened.add(id(value))
             found += [vars(value)[x] for x in sorted(_names(function) & vars(value).keys())]
     return [value for value in found if not isinstance(value, _NAMESPACES)]
@@ -170,23 +169,14 @@ def _names(function: types.FunctionType) -> set[str]:
 
 def _is_definition(value: Any) -> bool:
     if isinstance(value, types.FunctionType):
-        return _is_own_module(value.__globals__.get("__name__"))
+        return is_own_module(value.__globals__.get("__name__"))
     return isinstance(value, type) and _is_own_class(value)
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_own_class(kind: type) -> bool:
     module = kind.__module__
-    return (module in sys.modules and _is_own_module(module)) or bool(_methods(kind))
-
-
-def _is_own_module(name: str | None) -> bool:
-    package = str(name).partition(".")[0]
-    if package in _LIBRARIES:
-        return False
-    module = sys.modules.get(str(name))
-    place = PurePath(getattr(module, "__file__", None) or "")
-    return not {"site-packages", "dist-packages"} & set(place.parts)
+    return (module in sys.modules and is_own_module(module)) or bool(_methods(kind))
 
 
 def _label(value: Any) -> str:

@@ -10,11 +10,13 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from pi_jax._base.checks import check_count, is_traced
+from pi_jax.envs.gymnasium_adapter import is_hosted
 from pi_jax.learner.config import Config
 from pi_jax.storage.descriptions import describe, describe_changes
 from pi_jax.storage.manifests import Manifest
 from pi_jax.storage.shards import Arrays
 from pi_jax.sweeps import grids, identity, memory, saved_points, starts
+from pi_jax.sweeps.hosted import HostedGroup
 from pi_jax.sweeps.programs import Group
 
 
@@ -51,7 +53,9 @@ def make(
     configs = grids.configs_of(config, points)
     start = None if start is None else starts.resolve(start, configs, num_seeds)
     groups = [
-        Group({i: configs[i] for i in members}, num_seeds, key, eval_episodes, arrays)
+        (HostedGroup if is_hosted(configs[members[0]].env) else Group)(
+            {i: configs[i] for i in members}, num_seeds, key, eval_episodes, arrays
+        )
         for members, arrays in _groups(configs, start)
     ]
     paths = {path for point in points for path in point}

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from pi_jax._fast import spreading
 from pi_jax._fast.keys import as_key
 from pi_jax._fast.sizes import bytes_touched
 from pi_jax.learner import training
@@ -45,7 +47,7 @@ class Group:
     ):
         self.points = list(configs)
         self.config = configs[self.points[0]]
-        self._key, self._eval_episodes = key, eval_episodes
+        self._configs, self._key, self._eval_episodes = list(configs.values()), key, eval_episodes
         self._rows = {point: row for row, point in enumerate(configs)}
         columns = zip(*map(jax.tree.leaves, configs.values()), strict=True)
         # Only values that differ get one copy per run; a large model is shared.
@@ -67,7 +69,7 @@ class Group:
             step = training.step.trace(example, self.layout)
         self.metrics_layout = step.out_info[1]
         run_bytes = bytes_touched(step.jaxpr.jaxpr, jax.default_backend())
-        self._placement = hardware.place(len(configs) * num_seeds, run_bytes)
+        self._placement = self._place(len(configs) * num_seeds, run_bytes)
         self.width = self._placement.width
 
     def renumbered(self, numbers: list[int]) -> "Group":
@@ -91,9 +93,15 @@ class Group:
             self.layout, self.metrics_layout, self._start_layout, self._eval_episodes
         )
 
-    def settings(self, points: np.ndarray) -> tuple[Any, Any]:
-        """The config of a block, as the programs' first two arguments."""
+    def config_of(self, point: int) -> Config:
+        return self._configs[self._rows[point]]
+
+    def settings(self, points: np.ndarray, seeds: np.ndarray, runs_at_once: int) -> Any:
+        """What the methods below need to know of a block: here, the programs' first arguments."""
         return self._shared_on_devices, self.programs.spread(self._varied_rows(points))
+
+    def release(self, settings: Any) -> None:
+        """Close whatever `settings` holds open."""
 
     def start(self, settings: Any, points: np.ndarray, seeds: np.ndarray) -> dict[str, Any]:
         learned = None
@@ -106,7 +114,7 @@ class Group:
         program = self.programs.start[str(self._start_layout)].result()
         return program(*settings, per_run, self.programs.share(self._key))
 
-    def resume(self, saved: dict[str, np.ndarray]) -> dict[str, Any]:
+    def resume(self, settings: Any, saved: dict[str, np.ndarray]) -> dict[str, Any]:
         # Packing checks the arrays against the layout, and restores those of size 0.
         repack = jax.vmap(lambda arrays: named(restored(arrays, self.layout)))
         return self.programs.spread(jax.device_get(repack(saved)))
@@ -120,6 +128,9 @@ class Group:
     def evaluate(self, settings: Any, state: Any) -> tuple[np.ndarray, np.ndarray]:
         program = self.programs.evaluate[self._eval_episodes].result()
         return jax.device_get(program(*settings, state, None))
+
+    def _place(self, num_runs: int, run_bytes: int) -> hardware.Placement:
+        return hardware.place(num_runs, run_bytes, self.config.num_envs)
 
     @functools.cached_property
     def _shared_on_devices(self) -> Any:
@@ -158,7 +169,9 @@ class Programs:
     evaluate: dict[int, Future[Any]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._mesh = Mesh(np.array(jax.local_devices()), "runs")
+        shape = self.placement.mesh_shape
+        devices = np.reshape(jax.local_devices()[: math.prod(shape)], shape)
+        self._mesh = Mesh(devices, ("runs", spreading.AXIS))
 
     def share(self, tree: Any) -> Any:
         return jax.device_put(tree, NamedSharding(self._mesh, _SHARED))
@@ -219,13 +232,14 @@ class Programs:
 
         width, mesh = self.placement.width, self._mesh
         block: Any = in_turn
-        if width > mesh.size and (is_hot or self.placement.platform != "cpu"):
+        if width > mesh.shape["runs"] and (is_hot or self.placement.platform != "cpu"):
             block = jax.vmap(one_run, (None, 0, 0, None))
         block.__name__ = function.__name__  # for profiles and logs
         if mesh.size > 1:
-            block = jax.shard_map(
-                block, mesh=mesh, in_specs=_INPUTS, out_specs=_SPREAD, check_vma=False
-            )
+            # Runs are divided by hand. Within one, JAX divides the work among its devices.
+            by_hand = {"runs"} if mesh.shape[spreading.AXIS] > 1 else set(mesh.axis_names)
+            specs: Any = {"in_specs": _INPUTS, "out_specs": _SPREAD, "check_vma": False}
+            block = jax.shard_map(block, mesh=mesh, axis_names=by_hand, **specs)
         rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype), per_run)
         outputs, *inputs = (NamedSharding(mesh, spec) for spec in (_SPREAD, *_INPUTS))
         with jax.enable_x64(False):

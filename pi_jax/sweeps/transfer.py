@@ -1,6 +1,7 @@
 """`evaluate_grid`: score a trained policy in environments with other parameters."""
 
 import functools
+import operator
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from pi_jax._base.dead_code import read_inputs
 from pi_jax._base.part import are_equal
+from pi_jax.envs.gymnasium_adapter import is_hosted
 from pi_jax.envs.wrappers import without_draws
 from pi_jax.learner import effects, training
 from pi_jax.learner.agent import agent as agent_of
@@ -54,6 +56,9 @@ def evaluate_grid(
     def returns(config: Config) -> Any:
         options: Any = {"num_episodes": num_episodes, "greedy": greedy, "max_steps": max_steps}
         score: Any = functools.partial(evaluate, config, key=key, **options)
+        if is_batch and is_hosted(config.env):
+            seeds = range(len(state.iteration))
+            return np.stack([score(jax.tree.map(operator.itemgetter(x), state)) for x in seeds])
         return jax.vmap(score)(state) if is_batch else score(state)
 
     return np.stack(list(map(returns, configs)))
