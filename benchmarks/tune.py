@@ -69,7 +69,8 @@ def main():
             candidates = [candidates[index] for index in order[: arguments.finalists]]
         tuned = tomllib.loads(TUNED.read_text("utf-8"))
         tuned.setdefault(preset, {})[env] = candidates[0]
-        TUNED.write_text(f"# Written by benchmarks/tune.py.\n\n{tomli_w.dumps(tuned)}", "utf-8")
+        heading = TUNED.read_text("utf-8").partition("\n")[0]
+        TUNED.write_text(f"{heading}\n\n{tomli_w.dumps(tuned)}", "utf-8")
 
 
 if __name__ == "__main__":
