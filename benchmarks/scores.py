@@ -1,4 +1,7 @@
-"""What the presets learn, on seeds not used in tuning: python benchmarks/scores.py [GROUP ...]"""
+"""What the presets learn, on seeds not used in tuning: python benchmarks/scores.py [GROUP ...]
+
+GROUP:TEXT runs only those of a group's environments whose names hold the text.
+"""
 
 import sys
 
@@ -23,6 +26,9 @@ CARS = ["MountainCar-v0", "MountainCarContinuous-v0"]
 PUZZLES = ["Catch-bsuite", "FourRooms-misc"]
 BLIND = pi.envs.from_gymnax(BlindCartPole())
 NETWORKS = [{"network": pi.GRU()}, {"network": pi.MLP()}]
+MUJOCO = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"]
+SUITE_TASKS = ["playground/CartpoleSwingup", "navix/Navix-DoorKey-8x8-v0"]
+SLOW_TASKS = ["playground/CheetahRun", "craftax/Craftax-Symbolic-v1", "brax/hopper"]
 GROUPS = {
     "ppo": [(pi.ppo, x, {}) for x in CLASSIC + CARS],
     "bfloat16": [(pi.ppo, x, {"precision": "bfloat16"}) for x in CLASSIC + CARS],
@@ -35,22 +41,39 @@ GROUPS = {
     "blind": [(pi.ppo, BLIND, x) for x in NETWORKS],
     "minatar-ppo": [(pi.ppo, x, {}) for x in GAMES],
     "minatar-pqn": [(pi.pqn, x, {}) for x in GAMES],
+    "gymnasium": [(pi.ppo, f"gymnasium/{x}", {}) for x in [*MUJOCO, "LunarLander-v3"]],
+    "suites": [(pi.ppo, x, {}) for x in SUITE_TASKS],
+    "slow-suites": [(pi.ppo, x, {}) for x in SLOW_TASKS],
 }
+# These report the mean of so many seeds. The others report the IQM of 16.
+FEW_SEEDS = {"minatar-ppo": 4, "minatar-pqn": 4, "gymnasium": 3, "suites": 3, "slow-suites": 1}
+
+
+def row(group, preset, env, overrides):
+    num_seeds, statistic = (FEW_SEEDS[group], "mean") if group in FEW_SEEDS else (16, "iqm")
+    config, key = preset(env, **overrides), jax.random.key(int(group in FEW_SEEDS))
+    results = pi.sweep(config, key, num_seeds=num_seeds, progress=False)
+    score = "{:.4g} [{:.4g}, {:.4g}]".format(*results.interval(0, statistic))
+    if group == "minatar-ppo":
+        states = results.states()
+        greedy = pi.evaluate_grid(config, states, key, None, num_episodes=128, greedy=True)
+        score += ", greedy {:.4g} [{:.4g}, {:.4g}]".format(
+            *pi.stats.interval(greedy[0].mean(-1), statistic)
+        )
+    if group in ("untuned", "memory", "blind"):
+        untrained = pi.evaluate(config, pi.init(config, key), key, num_episodes=128).mean()
+        score += f", untrained {untrained:.3g}"
+    names = [config.env.label() or "CartPole, no velocities", preset.__name__]
+    return [*names, type(config.network).__name__, f"{config.total_steps:,}", score]
 
 
 def main(groups):
-    rows, key = [], jax.random.key(0)
-    for group in groups or GROUPS:
-        num_seeds, statistic = (4, "mean") if group.startswith("minatar") else (16, "iqm")
-        for preset, env, overrides in GROUPS[group]:
-            config = preset(env, **overrides)
-            results = pi.sweep(config, key, num_seeds=num_seeds, progress=False)
-            untrained = pi.evaluate(config, pi.init(config, key), key, num_episodes=128).mean()
-            names = [config.env.label() or "CartPole, no velocities", preset.__name__]
-            names += [type(config.network).__name__, f"{config.total_steps:,}", f"{untrained:.3g}"]
-            rows.append([*names, "{:.4g} [{:.4g}, {:.4g}]".format(*results.interval(0, statistic))])
+    rows = []
+    for group, _, text in (name.partition(":") for name in groups or GROUPS):
+        for case in (case for case in GROUPS[group] if text in str(case[1])):
+            rows.append(row(group, *case))
             print(*rows[-1], file=sys.stderr, flush=True)
-    print_table(["environment", "preset", "network", "steps", "untrained", "score"], rows)
+    print_table(["environment", "preset", "network", "steps", "score"], rows)
 
 
 if __name__ == "__main__":

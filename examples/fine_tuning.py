@@ -9,7 +9,7 @@ import pi_jax as pi
 
 def main(quick=False):
     key, options = jax.random.key(0), {"num_seeds": 2 if quick else 16, "progress": False}
-    config = pi.ppo("Pendulum-v1")
+    config = pi.ppo("Pendulum-v1", total_steps=200_000, gamma=0.96)
     earth = pi.sweep(config, key, **options)
 
     gravities = {"env.g": [10.0, 14.0]}

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.optimized
     [
         (pi.ppo, "CartPole-v1", {}, 475),
         (pi.ppo, "Acrobot-v1", {}, -100),
-        (pi.ppo, "Pendulum-v1", {}, -250),
+        (pi.ppo, "Pendulum-v1", {"total_steps": 150_000}, -250),
         (pi.kl_policy_iteration, "CartPole-v1", {}, 475),
         (pi.a2c, "CartPole-v1", {}, 400),
         (pi.trpo, "CartPole-v1", {}, 475),

@@ -7,13 +7,14 @@ from typing import Any
 
 from pi_jax._base.checks import check_count
 from pi_jax._base.messages import unknown
-from pi_jax.envs import Env
+from pi_jax.envs import Box, Env
 from pi_jax.envs.mdp_adapter import MDPEnv
 from pi_jax.learner.config import Config, Origin, with_built_env
 from pi_jax.learner.fitted_q import FittedQ
 from pi_jax.learner.improve import Minibatches
 from pi_jax.learner.natural_gradient import TrustRegion
 from pi_jax.parts.estimators import TD, Lambda, MonteCarlo
+from pi_jax.parts.heads import GaussianHead
 from pi_jax.parts.networks import CNN, MLP, Table, has_memory
 from pi_jax.parts.objectives import Clip, KLPenalty, PolicyGradient
 from pi_jax.parts.optimizers import Adam
@@ -156,7 +157,10 @@ def _configure(preset: str, recipe: dict[str, Any], env: Any, overrides: dict[st
     general = _SHARED | recipe
     general |= dict.fromkeys(general["update"].unread)
     config, entries = Config(env=env, **general), _tuned().get(preset, {})
-    config = config.replace(**tuned_settings(entries.get(env.unwrapped.family(), {})))
+    of_family = tuned_settings(entries.get(env.unwrapped.family(), {}))
+    if not isinstance(env.action_space(), Box):  # a wrapper has made the actions discrete
+        of_family.pop("head", None)
+    config = config.replace(**of_family)
     general_rate = config.learning_rate
     is_recurrent = has_memory(overrides.get("network"))
     if not is_recurrent:
@@ -181,10 +185,13 @@ def _configure(preset: str, recipe: dict[str, Any], env: Any, overrides: dict[st
 
 
 def tuned_settings(entry: dict[str, Any]) -> dict[str, Any]:
-    """An `entry` of tuned.toml, with its network built."""
-    if not (fields := entry.get("network")):
-        return entry
-    return entry | {"network": (CNN if "channels" in fields else MLP)(**fields)}
+    """An `entry` of tuned.toml, with its network and its head built."""
+    parts: dict[str, Any] = {}
+    if fields := entry.get("network"):
+        parts["network"] = (CNN if "channels" in fields else MLP)(**fields)
+    if fields := entry.get("head"):
+        parts["head"] = GaussianHead(**fields)
+    return entry | parts
 
 
 @functools.cache
