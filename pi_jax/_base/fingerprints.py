@@ -28,7 +28,7 @@ class ByValue:
         return hash(self._identity)
 
     def __repr__(self) -> str:
-        return type(self.value).__name__
+        return getattr(self.value, "__name__", type(self.value).__name__)
 
 
 def fingerprint(value: Any) -> str:

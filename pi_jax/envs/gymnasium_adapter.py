@@ -33,7 +33,7 @@ class Facts:
         self.time_limit = getattr(env.spec, "max_episode_steps", None)
         self.name = getattr(env.spec, "id", type(env.unwrapped).__name__)
         self.frames_per_second = env.metadata.get("render_fps", 30)
-        self.modules = {kind.__module__ for kind in type(env.unwrapped).__mro__}
+        self.kind = type(env.unwrapped)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Facts) and self._essence() == other._essence()
@@ -87,19 +87,17 @@ class GymnasiumEnv(SuiteEnv):
         return self.facts.time_limit
 
     def family(self) -> str | None:
-        is_mujoco = "gymnasium.envs.mujoco.mujoco_env" in self.facts.modules
-        return "mujoco" if is_mujoco else None
+        return "mujoco" if any(x.__name__ == "MujocoEnv" for x in self.facts.kind.__mro__) else None
 
     def simulators(self, run: str = "", num_workers: int | None = None) -> Any:
         """New `Simulators` for this environment. `run` names the run in their errors."""
         from pi_jax.envs.simulators import Simulators  # which imports Gymnasium
 
         make = self.source.value
-        modules = filter(
-            is_own_module, {*self.facts.modules, getattr(make, "__module__", "pi_jax")}
-        )
+        definitions = [getattr(make, "func", make), *self.facts.kind.__mro__]
+        modules = [x.__module__ for x in definitions if is_own_module(x.__module__)]
         label = f"the environment {self.name or self.facts.name}{run}"
-        return Simulators(make, list(modules), label, num_workers)
+        return Simulators(make, modules, label, num_workers)
 
     def _on_the_host(self, request: Any, layout: Any, *arguments: Array) -> Any:
         # Each call reads a `Link` that came from the one before, so none is reordered or merged.

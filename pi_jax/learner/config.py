@@ -268,7 +268,7 @@ def as_env(env: Any) -> envs.Env:
     if not isinstance(env, envs.Env):
         raise ValueError(
             f"env must be a name or a value from pi.envs, got {type(env).__name__}; "
-            "see pi.envs.from_gymnax and pi.envs.from_mdp"
+            "see pi.envs.from_gymnax, from_gymnasium and from_mdp"
         )
     return env
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -65,10 +66,22 @@ class OwnParts:
 def as_part(thing: Any, slot: str) -> Any:
     """What a bare `module:name` means: a class, or a function that builds a part, is called."""
     is_builder = inspect.isfunction(thing) and slot not in _SLOTS_OF_FUNCTIONS
-    return adapted(thing() if isinstance(thing, type) or is_builder else thing)
+    return built(thing) if isinstance(thing, type) or is_builder else _adapted(thing)
 
 
-def adapted(value: Any) -> Any:
+def built(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """What a call gives, as a part. A Gymnasium environment keeps the call, to build more."""
+    value, gymnasium = function(*arguments, **keywords), sys.modules.get("gymnasium")
+    if gymnasium is None or not isinstance(value, gymnasium.Env):
+        return _adapted(value)
+    value.close()
+    has_any = arguments or keywords
+    return envs.from_gymnasium(
+        functools.partial(function, *arguments, **keywords) if has_any else function
+    )
+
+
+def _adapted(value: Any) -> Any:
     """A gymnax environment, alone or with its parameters, as one of ours. Else `value` itself."""
     pair = value if type(value) is tuple and len(value) == 2 else (value,)
     is_gymnax = hasattr(pair[0], "default_params") and not isinstance(pair[0], type | envs.Env)

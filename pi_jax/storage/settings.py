@@ -12,7 +12,7 @@ from pi_jax.learner.config import Config
 from pi_jax.learner.presets import PRESETS, preset_name
 from pi_jax.storage import built_ins
 from pi_jax.storage.descriptions import OWN
-from pi_jax.storage.own_parts import OwnParts, adapted, as_part
+from pi_jax.storage.own_parts import OwnParts, as_part, built
 from pi_jax.storage.text import REFERENCE, literal, references_in
 
 _NO_PARTS = OwnParts()
@@ -119,4 +119,4 @@ class _Reader:
                 raise ValueError(f"its arguments are {', '.join(fields) or 'none'}")
         slots = fields + [""] * len(call.args)
         named = {str(x.arg): self._value(x.value, str(x.arg)) for x in call.keywords}
-        return adapted(function(*map(self._value, call.args, slots), **named))
+        return built(function, *map(self._value, call.args, slots), **named)
