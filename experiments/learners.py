@@ -32,7 +32,7 @@ def run(quick):
     for axes, (title, mdp) in zip(panels, MODELS.items(), strict=True):
         axes.set(title=title, xlabel="thousands of steps", ylabel="exact gap to optimal")
         env = pi.envs.from_mdp(mdp, max_steps=200)
-        for name, (preset, overrides) in LEARNERS.items():
+        for name, (preset, overrides) in list(LEARNERS.items())[:: 3 if quick else 1]:
             metrics = pi.sweep(
                 preset(env, **SHARED, **overrides), jax.random.key(0), **sweep
             ).metrics

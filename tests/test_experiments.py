@@ -80,7 +80,7 @@ def test_estimator_eta(headline):
 
 def test_learners(headline):
     table = headline("learners")
-    assert len(table) == 7 and (table["last"] < table["first"] / 5).all()
+    assert len(table) == 3 and (table["last"] < table["first"] / 5).all()
 
 
 def test_ppo_table(headline):

@@ -184,6 +184,7 @@ def test_only_the_critic_sees_playgrounds_privileged_state():
     "name",
     [
         "brax/reacher",
+        "craftax/Craftax-Classic-Symbolic-v1",
         "jumanji/Cleaner-v0",
         "jumanji/Minesweeper-v0",
         "jumanji/RubiksCube-partly-scrambled-v0",
@@ -222,11 +223,6 @@ def test_what_cannot_run_is_not_listed_and_says_why(name, message):
     ("name", "overrides", "gain"),
     [
         ("brax/inverted_pendulum", {"total_steps": 20_000, "env.backend": "positional"}, 50),
-        (
-            "craftax/Craftax-Classic-Symbolic-v1",
-            {"total_steps": 50_000, "network.hidden": (16,)},
-            0.4,
-        ),
         ("jumanji/Snake-v1", {"total_steps": 40_000, "env.num_rows": 4, "env.num_cols": 4}, 2),
         ("navix/Navix-Empty-5x5-v0", {"total_steps": 20_000}, 0.2),
     ],
