@@ -15,6 +15,7 @@ def minatar(*hidden):
 
 GAMES = [f"{x}-MinAtar" for x in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")]
 CONVOLUTIONAL = {"channels": [16], "hidden": [128], "layer_norm": True}
+DENSE = NORMALIZED | {"hidden": [128, 64]}
 UNNORMALIZED = {"normalize_observations": False, "normalize_rewards": False}
 
 
@@ -23,7 +24,7 @@ SHAPES = {
     "ppo": {
         "CartPole-v1": [shape(60_000, 16, 32, 4, 2)],
         "Acrobot-v1": [shape(100_000, 16, 32, 6, 2), shape(100_000, 8, 32, 4, 2)],
-        "Pendulum-v1": [shape(500_000, 16, 64, 8, 8, {"hidden": [64, 64]})],
+        "Pendulum-v1": [shape(500_000, 16, 64, 6, 4)],
         "MountainCar-v0": [shape(250_000, 16, 16, 4, 2), shape(250_000, 16, 64, 6, 4)],
         "MountainCarContinuous-v0": [shape(250_000, 16, 128, 4, 8)],
         "Breakout-MinAtar": [minatar(64, 64) | {"num_steps": 128, "num_epochs": 3}],
@@ -54,9 +55,11 @@ SHAPES = {
     "pqn": {
         "CartPole-v1": [shape(150_000, 16, 32, 2, 4, NORMALIZED)],
         "Acrobot-v1": [shape(200_000, 16, 32, 2, 4, NORMALIZED)],
-        "MountainCar-v0": [shape(500_000, 16, 64, 4, 4)],
+        # It finds the goal far more often when a rollout is a whole episode.
+        "MountainCar-v0": [shape(1_000_000, 8, 200, 4, 8, NORMALIZED | SMALL)],
     }
-    | {x: [shape(10_000_000, 128, 32, 1, 32, CONVOLUTIONAL, **UNNORMALIZED)] for x in GAMES},
+    | {x: [shape(10_000_000, 64, 32, 1, 8, DENSE, **UNNORMALIZED)] for x in GAMES}
+    | {"Asterix-MinAtar": [shape(10_000_000, 64, 32, 1, 16, CONVOLUTIONAL, **UNNORMALIZED)]},
 }
 
 # What the search draws from, evenly in the logarithm. The gaps are 1 - γ and 1 - λ.
@@ -89,7 +92,7 @@ _MINATAR = {
         "gamma_gap": (0.004, 0.02),
         "lam_gap": (0.15, 0.6),
         "head.epsilon.end": (0.002, 0.05),
-        "head.epsilon.until": (0.05, 0.3),
+        "head.epsilon.until": (0.05, 0.6),
     },
 }
 _BY_BOTH = {(preset, game): limits for preset, limits in _MINATAR.items() for game in GAMES} | {
@@ -109,10 +112,11 @@ _BY_BOTH = {(preset, game): limits for preset, limits in _MINATAR.items() for ga
     },
     ("trpo", "Pendulum-v1"): {"update.max_kl": (0.001, 0.01), "entropy_coef": (0.02, 0.3)},
     ("pqn", "MountainCar-v0"): {
-        "learning_rate": (3e-4, 4e-3),
-        "gamma_gap": (0.001, 0.015),
-        "head.epsilon.end": (0.001, 0.05),
-        "head.epsilon.until": (0.02, 0.3),
+        "learning_rate": (1e-3, 4e-3),
+        "gamma_gap": (0.001, 0.01),
+        "lam_gap": (0.15, 0.5),
+        "head.epsilon.end": (0.0005, 0.003),
+        "head.epsilon.until": (0.005, 0.02),
     },
 }
 
