@@ -67,6 +67,7 @@ def run(quick):
 
     walk = pi.models.random_walk(19, left_reward=-1)
     step_sizes = np.union1d(np.linspace(0, 1, 21), [0.01, 0.02, 0.03, 0.075, 0.125])
+    step_sizes = step_sizes[8:18:2] if quick else step_sizes  # around the best ones
     families = {
         "Figure 7.2": ("n", pi.NStep, published.FIGURE_7_2),
         "Figure 12.3": ("λ", pi.Lambda, published.FIGURE_12_3),

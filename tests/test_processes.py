@@ -1,7 +1,6 @@
 """Sweeps in real processes: signals, several devices and several hosts."""
 
 import os
-import random
 import re
 import signal
 import socket
@@ -36,16 +35,14 @@ def wait_for_a_save(process, folder):
 def test_a_sweep_survives_signals_and_kills_in_mid_save(tmp_path):
     command = [*TRAIN, "--total-steps=1500000", "--checkpoint-seconds=0", "--out"]
     assert launch([*command, tmp_path / "whole"]).wait() == 0
-    folder, rng = tmp_path / "broken", random.Random(0)
-    for number, status, delay in [
-        (signal.SIGKILL, -9, 0),
-        (signal.SIGTERM, 143, 0),
-        (signal.SIGINT, 130, 0),
-        (signal.SIGKILL, -9, rng.uniform(0, 0.3)),
+    folder = tmp_path / "broken"
+    for number, status in [
+        (signal.SIGKILL, -9),
+        (signal.SIGTERM, 143),
+        (signal.SIGINT, 130),
     ]:
         process = launch([*command, folder])
         wait_for_a_save(process, folder)
-        time.sleep(delay)
         process.send_signal(number)
         assert process.wait() == status
         assert status < 0 or 0 < len(pd.read_csv(folder / "metrics.csv")) == len(

@@ -35,7 +35,7 @@ def stop(report):
 def single_iterations_on_one_compilation(monkeypatch):
     place = hardware.place
     monkeypatch.setattr(blocks, "_CHUNK_SECONDS", 0)
-    monkeypatch.setattr(hardware, "place", lambda _, run_bytes: place(2, run_bytes))
+    monkeypatch.setattr(hardware, "place", lambda _, *others: place(2, *others))
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,8 @@ def test_step_counts_pass_two_to_the_31(monkeypatch):
     def late_plan(*arguments):
         for block in (planned := plan(*arguments)):
             block.group.compile()
-            state = block.group.start(block.group.settings(block.points), block.points, block.seeds)
+            runs = block.points, block.seeds
+            state = block.group.start(block.group.settings(*runs, 1), *runs)
             block.state = state | {"env_steps": np.full(1, start, np.int32)}
             block.env_steps += start
         return planned
