@@ -207,11 +207,12 @@ def test_listed_names_trace_through_training(name):
         ("jumanji/LevelBasedForaging", "several agents"),
         ("jumanji/MultiCVRP", "unsupported action space"),
         ("jumanji/SearchAndRescue", "several agents"),
+        ("playground/ReacherHard", "does not build on this MuJoCo"),
     ],
 )
 def test_what_cannot_run_is_not_listed_and_says_why(name, message):
     suite = name.partition("/")[0]
-    pytest.importorskip(suite)
+    pytest.importorskip(suite.replace("playground", "mujoco_playground"))
     (name,) = (x for x in pi.envs.catalog._registered(suite) if x.startswith(name))
     assert name not in pi.envs.names(suite)
     with pytest.raises(ValueError, match=message):

@@ -25,7 +25,8 @@ _ADAPTERS: dict[str, Any] = {"gymnasium": gymnasium_adapter, "playground": playg
 _CRAFTAX = [
     f"Craftax{game}-{view}-v1" for game in ("", "-Classic") for view in ("Symbolic", "Pixels")
 ]
-# `make` says why: Brax's fluid forces fail on JAX 0.10 and later, and the rest have several agents.
+# `make` says why: Brax's fluid forces fail on JAX 0.10 and later, Playground's reachers call what
+# MuJoCo has removed, and the rest have several agents.
 _NOT_LISTED = {
     "brax/swimmer",
     "jumanji/Connector",
@@ -33,6 +34,8 @@ _NOT_LISTED = {
     "jumanji/LevelBasedForaging",
     "jumanji/MultiCVRP",
     "jumanji/SearchAndRescue",
+    "playground/ReacherEasy",
+    "playground/ReacherHard",
 }
 
 

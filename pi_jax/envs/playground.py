@@ -82,4 +82,8 @@ def by_name(name: str, options: dict[str, Any]) -> Env:
     if unknown := options.keys() - arguments_of(name):
         raise KeyError(unknown)
     load = importlib.import_module("mujoco_playground").registry.load
-    return from_playground(load(name, config_overrides={"impl": "jax"} | options))
+    try:
+        env = load(name, config_overrides={"impl": "jax"} | options)
+    except AttributeError as error:
+        raise ValueError(f"Playground's {name} does not build on this MuJoCo: {error}") from error
+    return from_playground(env)
