@@ -45,6 +45,7 @@ def no_disk_cache():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("train", "tune", "study", "eval", "solve"):
             patch.setattr(f"pi_jax.cli.{name}_command.keep_compilations", lambda: None)
+        patch.setattr("pi_jax.cli.train_command.keep_traces", lambda: None)
         yield
 
 

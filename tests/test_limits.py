@@ -32,15 +32,16 @@ def test_a_run_that_cannot_fit_is_refused_at_once(flag, tmp_path, monkeypatch, c
 
 def test_runs_that_fit_only_one_at_a_time_take_turns(monkeypatch):
     program = jax.jit(lambda x: ((x + 1) * 2 + 3) * 4 + 5).trace(np.zeros(1000, np.float32))
-    traces = identity.Traces(small("CartPole-v1"), [program], [])
+    config = small("CartPole-v1")
+    monkeypatch.setattr(identity, "programs_of", lambda *_: [program])
     monkeypatch.setattr(hardware, "num_threads", lambda: 4)
     assert bytes_touched(program.jaxpr.jaxpr, "cpu") == 20_000  # where the compiler needs 8,000
     for limit, blocks in [(100_000, 4), (17_000, 2), (9_000, 1)]:
         monkeypatch.setattr(machine, "memory_bytes", lambda limit=limit: limit)
-        assert memory.blocks_at_once(traces) == blocks
+        assert memory.blocks_at_once(config, 0) == blocks
     monkeypatch.setattr(machine, "memory_bytes", lambda: 7_000)
     with pytest.raises(ValueError, match="one run needs"):
-        memory.blocks_at_once(traces)
+        memory.blocks_at_once(config, 0)
 
 
 def test_the_commands_own_cache_is_capped(tmp_path, monkeypatch):

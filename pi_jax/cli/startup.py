@@ -20,6 +20,13 @@ def keep_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def keep_traces() -> None:
+    """Cache what a sweep traces, too."""
+    from pi_jax.sweeps import trace_cache  # not above, since `solve` needs no learner
+
+    trace_cache.folder = platformdirs.user_cache_path("pi_jax") / "traced"
+
+
 def import_gymnax() -> None:
     """Leave the plotting libraries, which are nine tenths of the import, until it draws."""
     import_deferring("gymnax", _PLOTTING)

@@ -10,7 +10,7 @@ from pi_jax._base.checks import check_count
 from pi_jax._base.fingerprints import fingerprint
 from pi_jax.cli.commands import Train
 from pi_jax.cli.grid_flags import parsed
-from pi_jax.cli.startup import import_gymnax, keep_compilations
+from pi_jax.cli.startup import import_gymnax, keep_compilations, keep_traces
 from pi_jax.cli.summary import print_summary
 from pi_jax.cli.terminal import resumable
 from pi_jax.cli.train_settings import key_of, requested
@@ -27,6 +27,7 @@ def run(command: Train, dotted: dict[str, str]) -> None:
         jax.config.update("jax_enable_preemption_service", False)
         jax.distributed.initialize()
     keep_compilations()
+    keep_traces()
     import_gymnax()
     with hosts.Team() as team:
         out = command.out and files.local_folder("--out", command.out)

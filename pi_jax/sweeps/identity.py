@@ -20,7 +20,7 @@ from pi_jax._base.fingerprints import fingerprint
 from pi_jax.learner import training
 from pi_jax.learner.config import Config
 from pi_jax.storage import launches
-from pi_jax.sweeps import own_code, programs, sources
+from pi_jax.sweeps import own_code, programs, sources, trace_cache
 
 _CODE_VERSION = jax.make_user_context()  # part of the key of every trace that JAX caches
 _PLAIN = (int, str, bytes, enum.Enum, np.dtype, numbers.Number)
@@ -42,33 +42,44 @@ class Traces(NamedTuple):
     """All that one run of a config computes."""
 
     config: Config
-    programs: list[jax.stages.Traced]  # its start, an iteration and, if it has one, its evaluation
-    digests: list[str]
+    digests: list[str]  # of its programs
 
 
 def trace(config: Config, eval_episodes: int) -> Traces:
+    def digests() -> list[str]:
+        return [_whole_digest(program.jaxpr) for program in programs_of(config, eval_episodes)]
+
+    return Traces(config, trace_cache.Entries.of(config).value(["digests", eval_episodes], digests))
+
+
+def programs_of(config: Config, eval_episodes: int) -> list[jax.stages.Traced]:
+    """A run's start, an iteration and, if it has one, its evaluation."""
     with jax.enable_x64(False):
-        shapes = jax.tree.map(
+        shapes, key = _shapes(config), jax.eval_shape(jax.random.key, 0)
+        start = training.init.trace(shapes, key, None)
+        traced = [start, training.step.trace(shapes, start.out_info)]
+        if eval_episodes:
+            traced.append(programs.scored.trace(shapes, start.out_info, eval_episodes))
+    return traced
+
+
+def forget_stale_compilations(traces: Traces) -> None:
+    """Compiled programs are kept by the config's structure, which an edit leaves as it was."""
+    shapes, structure = jax.tree.flatten(_shapes(traces.config))
+    slot, digest = hash((structure, *shapes)), str(traces.digests[:2])
+    if _compiled_digests.get(slot, digest) != digest:
+        programs._programs.cache_clear()
+    _compiled_digests[slot] = digest
+
+
+def _shapes(config: Config) -> Config:
+    with jax.enable_x64(False):
+        return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(
                 np.shape(leaf), jax.dtypes.canonicalize_dtype(jnp.result_type(leaf))
             ),
             config,
         )
-        key = jax.eval_shape(jax.random.key, 0)
-        start = training.init.trace(shapes, key, None)
-        traced = [start, training.step.trace(shapes, start.out_info)]
-        if eval_episodes:
-            traced.append(programs.scored.trace(shapes, start.out_info, eval_episodes))
-    return Traces(config, traced, [_whole_digest(program.jaxpr) for program in traced])
-
-
-def forget_stale_compilations(traces: Traces) -> None:
-    """Compiled programs are kept by the config's structure, which an edit leaves as it was."""
-    shapes = tuple(map(str, traces.programs[0].jaxpr.in_avals))
-    slot, digest = hash((jax.tree.structure(traces.config), shapes)), str(traces.digests[:2])
-    if _compiled_digests.get(slot, digest) != digest:
-        programs._programs.cache_clear()
-    _compiled_digests[slot] = digest
 
 
 def launch(points: dict[int, Traces], *roots: Any) -> launches.Launch:

@@ -9,10 +9,10 @@ from jax.extend.core import jaxprs_in_params
 
 from pi_jax._base import machine
 from pi_jax._fast.sizes import bytes_touched, size_of
+from pi_jax.learner.config import Config
 from pi_jax.learner.state import Metrics
 from pi_jax.storage.manifests import Manifest
-from pi_jax.sweeps import hardware
-from pi_jax.sweeps.identity import Traces
+from pi_jax.sweeps import hardware, identity, trace_cache
 from pi_jax.sweeps.programs import Group
 
 _BOOKKEEPING_BYTES_PER_RUN = 400
@@ -21,13 +21,13 @@ _SHARE_FOR_RESULTS = 0.8
 
 def check_results(manifest: Manifest, groups: list[Group], keeps_states: bool) -> None:
     runs, memory = len(manifest.points) * manifest.num_seeds, machine.memory_bytes()
-    extra = {name for group in groups for name in group.metrics_layout.extra}
+    extra = {name for group in groups for name in group.extra_metrics}
     row_bytes = 4 * (len(dataclasses.fields(Metrics)) + len(extra))  # type: ignore[arg-type]
     needed = runs * (max(manifest.num_iterations) * row_bytes + _BOOKKEEPING_BYTES_PER_RUN)
     advice = "use fewer seeds, points or iterations"
     if keeps_states:
         copies = manifest.num_seeds * (2 if manifest.eval_every else 1)  # the best is kept too
-        needed += copies * sum(len(group.points) * size_of(group.layout) for group in groups)
+        needed += copies * sum(len(x.points) * size_of(x.named_layout) for x in groups)
         advice += ", or pass out= to keep the states on disk"
     if needed > _SHARE_FOR_RESULTS * memory:
         raise ValueError(
@@ -36,21 +36,25 @@ def check_results(manifest: Manifest, groups: list[Group], keeps_states: bool) -
         )
 
 
-def blocks_at_once(traces: Traces) -> int:
+def blocks_at_once(config: Config, eval_episodes: int) -> int:
     """How many blocks of such runs can train together: one for each thread, if they fit."""
     device, threads = jax.local_devices()[0], hardware.num_threads()
     memory, copies = machine.memory_bytes(), jax.local_device_count()
     if device.platform != "cpu":
         memory, copies = (device.memory_stats() or {}).get("bytes_limit", memory), 1
-    # Two quick bounds settle most cases. Between them, only the compiler knows.
-    needed = copies * max(_least_bytes(program.jaxpr.jaxpr) for program in traces.programs)
-    for program in traces.programs:
-        if (
-            needed
-            <= memory
-            < threads * copies * bytes_touched(program.jaxpr.jaxpr, device.platform)
-        ):
-            needed = max(needed, copies * _compiled_bytes(program))
+
+    def bytes_needed() -> int:
+        # Two quick bounds settle most cases. Between them, only the compiler knows.
+        programs = identity.programs_of(config, eval_episodes)
+        needed = copies * max(_least_bytes(program.jaxpr.jaxpr) for program in programs)
+        for program in programs:
+            most = threads * copies * bytes_touched(program.jaxpr.jaxpr, device.platform)
+            if needed <= memory < most:
+                needed = max(needed, copies * _compiled_bytes(program))
+        return needed
+
+    question = ["memory", eval_episodes, memory, threads]
+    needed = trace_cache.Entries.of(config).value(question, bytes_needed)
     if needed > memory:
         raise ValueError(
             f"one run needs at least {needed / 1e9:,.1f} GB, and memory is {memory / 1e9:.1f} GB; "

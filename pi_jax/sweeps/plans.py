@@ -77,12 +77,12 @@ def make(
         for members, arrays in _groups(configs, start)
     ]
     paths = {path for point in points for path in point}
-    for name in (name for group in groups for name in group.metrics_layout.extra if name in paths):
+    for name in (name for group in groups for name in group.extra_metrics if name in paths):
         raise ValueError(f"a part reports {name!r}, which is also a path of the grid; rename it")
     traces = {group.points[0]: identity.trace(group.config, eval_episodes) for group in groups}
     for traced in traces.values():
         identity.forget_stale_compilations(traced)
-    threads = min(map(memory.blocks_at_once, traces.values()))
+    threads = min(memory.blocks_at_once(group.config, eval_episodes) for group in groups)
     manifest = Manifest(
         settings=describe(config),
         points=[describe_changes(point) for point in points],

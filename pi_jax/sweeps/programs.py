@@ -24,7 +24,7 @@ from pi_jax.learner.named_arrays import named, restored
 from pi_jax.learner.scoring import play
 from pi_jax.learner.state import State
 from pi_jax.storage.shards import Arrays
-from pi_jax.sweeps import hardware
+from pi_jax.sweeps import hardware, trace_cache
 from pi_jax.sweeps.ledger import EXTRA
 
 LONGEST_CHUNK = 256
@@ -48,32 +48,41 @@ class Group:
     ):
         self.points = list(configs)
         self.config = configs[self.points[0]]
-        self._configs, self._key, self._eval_episodes = list(configs.values()), key, eval_episodes
+        self._configs, self._key, self.eval_episodes = list(configs.values()), key, eval_episodes
         self._rows = {point: row for row, point in enumerate(configs)}
         columns = zip(*map(jax.tree.leaves, configs.values()), strict=True)
         # Only values that differ get one copy per run; a large model is shared.
         self._shared, self._varied = map(list, zip(*map(_shared_or_varied, columns), strict=True))
         structure: Any = jax.tree.structure(self.config)
-        example = structure.unflatten(
+        self._example = structure.unflatten(
             varied[0] if shared is None else shared
             for shared, varied in zip(self._shared, self._varied, strict=True)
         )
         self._starts = starts and list(starts.values())
-        self._start_layout = self._starts and jax.tree.map(
+        self.start_layout = self._starts and jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self._starts[0]
         )
         # Tracing now finds a bad network or environment before anything compiles or is saved.
-        with jax.enable_x64(False):
-            if starts:
-                training.init.eval_shape(example, key, self._start_layout)
-            self.layout = training.layout(example)
-            step = training.step.trace(example, self.layout)
-        self.metrics_layout = step.out_info[1]
-        run_bytes = bytes_touched(step.jaxpr.jaxpr, jax.default_backend())
+        if starts:
+            with jax.enable_x64(False):
+                training.init.eval_shape(self._example, key, self.start_layout)
+        self._cached = trace_cache.Entries.of(self.config)
+        run_bytes, self.extra_metrics, arrays = self._cached.value("sizes", self._sizes)
+        self.named_layout = {name: jax.ShapeDtypeStruct(*x) for name, x in arrays.items()}
         self._placement = self._place(
             math.ceil(len(configs) * num_seeds * share_at_once), run_bytes
         )
         self.width = self._placement.width
+
+    @functools.cached_property
+    def layout(self) -> State:
+        with jax.enable_x64(False):
+            return training.layout(self._example)
+
+    @functools.cached_property
+    def step(self) -> jax.stages.Traced:
+        with jax.enable_x64(False):
+            return training.step.trace(self._example, self.layout)
 
     def renumbered(self, numbers: list[int]) -> "Group":
         """The same group, with `numbers[point]` in place of each point."""
@@ -94,13 +103,11 @@ class Group:
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         config = jax.tree.structure(self.config)
-        return _programs(config, structure, shapes, self._placement)
+        return _programs(config, structure, shapes, self._placement, self._cached)
 
     def compile(self) -> None:
         """Begin compiling, in the background, all that the group will need."""
-        self.programs.compile(
-            self.layout, self.metrics_layout, self._start_layout, self._eval_episodes
-        )
+        self.programs.compile(self)
 
     def config_of(self, point: int) -> Config:
         return self._configs[self._rows[point]]
@@ -120,7 +127,7 @@ class Group:
             ]
             learned = {k: np.stack([arrays[k][seed] for arrays, seed in runs]) for k in runs[0][0]}
         per_run = self.programs.spread((seeds.astype(np.int32), learned))
-        program = self.programs.start[str(self._start_layout)].result()
+        program = self.programs.start[str(self.start_layout)].result()
         return program(*settings, per_run, self.programs.share(self._key))
 
     def resume(self, settings: Any, saved: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -135,8 +142,17 @@ class Group:
         return state, {name: values[:, :count] for name, values in metrics.items()}, diverged
 
     def evaluate(self, settings: Any, state: Any) -> tuple[np.ndarray, np.ndarray]:
-        program = self.programs.evaluate[self._eval_episodes].result()
+        program = self.programs.evaluate[self.eval_episodes].result()
         return jax.device_get(program(*settings, state, None))
+
+    def _sizes(self) -> tuple[int, list[str], dict[str, Any]]:
+        """The bytes that an iteration touches, the parts' own metrics, and the state's arrays."""
+        arrays = jax.eval_shape(named, self.layout)
+        return (
+            bytes_touched(self.step.jaxpr.jaxpr, jax.default_backend()),
+            list(self.step.out_info[1].extra),
+            {name: (x.shape, x.dtype.name) for name, x in arrays.items()},
+        )
 
     def _place(self, num_runs: int, run_bytes: int) -> hardware.Placement:
         return hardware.place(num_runs, run_bytes, self.config.num_envs)
@@ -174,6 +190,7 @@ class Programs:
     config_structure: Any
     arguments: Any  # shapes of the shared values, the varied ones and the key
     placement: hardware.Placement
+    cached: trace_cache.Entries
     start: dict[str, Future[Any]] = dataclasses.field(default_factory=dict)
     evaluate: dict[int, Future[Any]] = dataclasses.field(default_factory=dict)
 
@@ -188,9 +205,9 @@ class Programs:
     def spread(self, tree: Any) -> Any:
         return jax.device_put(tree, NamedSharding(self._mesh, _SPREAD))
 
-    def compile(
-        self, layout: Any, metrics_layout: Any, start_layout: Any, eval_episodes: int
-    ) -> None:
+    def compile(self, group: Group) -> None:
+        start_layout, eval_episodes = group.start_layout, group.eval_episodes
+
         def start(config: Config, run: Any, key: Any) -> Any:
             seed, learned = run
             return named(training.init(config, jax.random.fold_in(key, seed), learned))
@@ -201,17 +218,20 @@ class Programs:
                 state, metrics = training.step(config, carry[0])
                 return state, jax.tree.map(lambda rows, x: rows.at[index].set(x), carry[1], metrics)
 
-            empty = jax.tree.map(lambda x: jnp.zeros(LONGEST_CHUNK, x.dtype), metrics_layout)
-            state, metrics = lax.fori_loop(0, count, iterate, (restored(arrays, layout), empty))
+            empty = jax.tree.map(
+                lambda x: jnp.zeros(LONGEST_CHUNK, x.dtype), group.step.out_info[1]
+            )
+            state = restored(arrays, group.layout)
+            state, metrics = lax.fori_loop(0, count, iterate, (state, empty))
             parameters = jnp.concatenate([x.ravel() for x in jax.tree.leaves(state.params)])
             present = {name: x for name, x in vars(metrics).items() if x is not None}
             present |= {EXTRA + name: x for name, x in present.pop("extra").items()}
             return named(state), present, ~jnp.isfinite(parameters).all()
 
         def score(config: Config, arrays: Any, _: None) -> Any:
-            return scored(config, restored(arrays, layout), eval_episodes)
+            return scored(config, restored(arrays, group.layout), eval_episodes)
 
-        one_state, integer = jax.eval_shape(named, layout), np.int32(0)
+        one_state, integer = group.named_layout, np.int32(0)
         options = hardware.compiler_options(self.placement, is_hot=False)
         if not hasattr(self, "advance"):
             # Each is lowered here while the one before it compiles.
@@ -223,13 +243,18 @@ class Programs:
             self.start[str(start_layout)] = _COMPILER.submit(lowered.compile, options)
         if eval_episodes and eval_episodes not in self.evaluate:
             # Training does not wait for this one to be lowered.
-            traced = self._trace(score, one_state, None)
+            traced = self._trace(score, one_state, None, detail=eval_episodes)
             self.evaluate[eval_episodes] = _COMPILER.submit(lambda: _lower(traced).compile(options))
 
     def _trace(
-        self, function: Callable[..., Any], per_run: Any, for_all: Any, is_hot: bool = False
+        self,
+        function: Callable[..., Any],
+        per_run: Any,
+        for_all: Any,
+        is_hot: bool = False,
+        detail: Any = None,
     ) -> Any:
-        """`function` over a block of runs."""
+        """`function` over a block of runs. `detail` is whatever else it depends on."""
 
         def one_run(shared: Any, varied: Any, per_run: Any, for_all: Any) -> Any:
             leaves = (b if a is None else a for a, b in zip(shared, varied, strict=True))
@@ -251,9 +276,10 @@ class Programs:
             block = jax.shard_map(block, mesh=mesh, axis_names=by_hand, **specs)
         rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype), per_run)
         outputs, *inputs = (NamedSharding(mesh, spec) for spec in (_SPREAD, *_INPUTS))
+        shardings = {"in_shardings": tuple(inputs), "out_shardings": outputs}
+        arguments = (*self.arguments[:2], rows, for_all)
         with jax.enable_x64(False):
-            program = jax.jit(block, in_shardings=tuple(inputs), out_shardings=outputs)
-            return program.trace(*self.arguments[:2], rows, for_all)
+            return self.cached.traced([function.__name__, detail], block, arguments, **shardings)
 
 
 def _lower(traced: Any) -> Any:
@@ -262,6 +288,6 @@ def _lower(traced: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _programs(config: Any, structure: Any, shapes: Any, placement: hardware.Placement) -> Programs:
+def _programs(config: Any, structure: Any, shapes: Any, *others: Any) -> Programs:
     arguments = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-    return Programs(config, arguments, placement)
+    return Programs(config, arguments, *others)

@@ -156,8 +156,8 @@ def _train_in(
             try:
                 for chunk in train(ledger, rows, is_interrupted):
                     if chunk.is_last:
-                        size = size_of(chunk.block.group.layout) * (2 if manifest.eval_every else 1)
-                        unsaved_bytes += size * len(chunk.block.seeds)
+                        copies = len(chunk.block.seeds) * (2 if manifest.eval_every else 1)
+                        unsaved_bytes += copies * size_of(chunk.block.group.named_layout)
                     is_due = time.monotonic() - saved_at >= checkpoint_seconds
                     if is_due or unsaved_bytes > _MOST_UNSAVED_BYTES:
                         ledger.save(store, members)

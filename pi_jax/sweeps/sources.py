@@ -40,7 +40,8 @@ def pi_jax_digest() -> str:
     package = Path(__file__).parents[1]
     paths = [path.relative_to(package) for path in sorted(package.rglob("*.py"))]
     texts = [(package / path).read_bytes() for path in paths if path.parts[0] not in _HOST_LAYERS]
-    return hashlib.sha256(re.sub(rb"#.*|\s+", b"", b"".join(texts))).hexdigest()[:16]
+    words = re.sub(rb"#.*", b"", b"".join(texts)).split()
+    return hashlib.sha256(b"".join(words)).hexdigest()[:16]
 
 
 def _operand(step: dis.Instruction) -> Any:
