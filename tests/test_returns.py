@@ -27,7 +27,7 @@ close = partial(assert_allclose, rtol=1e-5, atol=1e-5)
 @st.composite
 def rollouts(draw):
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
-    length, rate = draw(st.sampled_from([1, 2, 11])), draw(st.sampled_from([0, 0.1, 0.5]))
+    length, rate = draw(st.sampled_from([1, 2, 11, 40])), draw(st.sampled_from([0, 0.1, 0.5]))
     terminated, truncated = rng.random((2, length)) < rate
     ends = {"terminated": terminated, "truncated": truncated, "gamma": draw(unit)}
     return *rng.normal(size=(3, length)), 2 * rng.random(length), ends
@@ -49,7 +49,7 @@ def naive_n_step(rewards, next_values, n, terminated, truncated, gamma):
     return returns
 
 
-@given(rollouts(), st.sampled_from([1, 2, 3, 4, 11, 50]))
+@given(rollouts(), st.sampled_from([1, 2, 3, 11, 17, 50]))
 def test_td_mc_and_n_step_match_a_naive_loop(rollout, n):
     rewards, _, next_values, _, ends = rollout
     naive = partial(naive_n_step, rewards, next_values, **ends)

@@ -114,8 +114,8 @@ def n_step_returns(
 ) -> Returns:
     """G_t = r_t + ... + γ^(n-1) r_{t+n-1} + γ^n V'_{t+n-1}, or Monte Carlo if an end comes sooner.
 
-    With time cut into blocks of n, every window is the end of one block and the start of the
-    next. That takes two passes for any n and subtracts nothing, so large returns keep their digits.
+    Its cost does not grow with a large n, and it subtracts nothing, so large returns keep their
+    digits.
 
     Args:
         rewards, next_values, terminated, truncated, gamma, stop_gradient: as for `td_returns`.

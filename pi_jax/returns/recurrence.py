@@ -16,6 +16,7 @@ from pi_jax._base.checks import check_number, check_same_shape
 from pi_jax._fast.doubling import chained
 
 _LONGEST_SUM_IN_FLOAT32 = 2048  # over more steps, its rounding errors would add up
+_LONGEST_WINDOW_BY_PASSES = 16  # for a longer one, blocks are faster
 
 # Within `keeping_gradients(True)`, `stop_gradient` is false unless it is given. The learner holds
 # its targets fixed by other means, and so a user's estimator has true derivatives there too.
@@ -63,9 +64,8 @@ def _backward_by_loop(link: Callable[..., Link], *arrays: Array) -> Array:
 
     def step(later: Array, row: Any) -> tuple[Array, Array]:
         offset, factor, cut = link(*row)
-        current = Link(offset.astype(later.dtype), jnp.asarray(factor, later.dtype), cut).apply(
-            later
-        )
+        widened = Link(offset.astype(later.dtype), jnp.asarray(factor, later.dtype), cut)
+        current = widened.apply(later)
         return current, current.astype(dtype)
 
     with jax.enable_x64(True) if is_long else contextlib.nullcontext():
@@ -77,13 +77,27 @@ def windows(links: Link, bootstraps: Array, n: Any) -> Array:
     """Links t to t + n - 1, applied to `bootstraps[t + n - 1]`. The links share one factor."""
     if not len(bootstraps):
         return bootstraps
+    is_short = isinstance(n, int) and n <= _LONGEST_WINDOW_BY_PASSES
     return lax.platform_dependent(
-        cpu=lambda: _windows_by_blocks(links, bootstraps, n),
+        cpu=lambda: (_windows_by_passes if is_short else _windows_by_blocks)(links, bootstraps, n),
         default=lambda: chained(links, bootstraps, jnp.clip(n, 1, len(bootstraps))),
     )
 
 
+def _windows_by_passes(links: Link, bootstraps: Array, n: int) -> Array:
+    """Each pass puts one more link in front of every window."""
+    padding = [(0, n - 1)] + [(0, 0)] * (bootstraps.ndim - 1)
+    offsets, cuts, lasts = (jnp.pad(x, padding) for x in (links.offset, links.cut, bootstraps))
+
+    def extended(returns: Array, start: Array) -> tuple[Array, None]:
+        offset, cut = (lax.dynamic_slice_in_dim(x, start, len(returns)) for x in (offsets, cuts))
+        return Link(offset, links.factor, cut).apply(returns), None
+
+    return lax.scan(extended, lasts[n - 1 :], jnp.arange(n), reverse=True)[0]
+
+
 def _windows_by_blocks(links: Link, bootstraps: Array, n: Any) -> Array:
+    """With time cut into blocks of n, a window is the end of one and the start of the next."""
     length, arrays = len(bootstraps), (links.offset, links.cut, bootstraps)
     is_known = isinstance(n, int)
     if is_known:
