@@ -39,6 +39,7 @@ CASES = {  # a workload, its seeds, its iterations, and what differs from it
     "pixels, 64 seeds": ("pixels", 64, 12, {}),
     "CNN with layer norm": ("pixels", 2, 2, {"network": pi.CNN(hidden=(64,), layer_norm=True)}),
     "GRU": ("gru", 4, 16, {}),
+    "wide GRU": ("gru-wide", 2, 3, {}),
     "Freeway": ("freeway", 2, 8, {}),
     "Freeway, one seed": ("freeway", 1, 12, {}),
     "car-rental": ("acrobot", 4, 40, {"env": "car-rental"}),
@@ -107,6 +108,10 @@ TRICKS = {
         "a GRU's kernel gradient as one product": (
             "GRU",
             {"_fast.recurrent.along_time": recurrent.plain_along_time},
+        ),
+        "a GRU's gates on a copy of their inputs": (
+            "wide GRU",
+            {"_fast.recurrent._copied": lambda x: x},
         ),
         "narrow products spelt out": ("small", {"_fast.dense._NARROW_ON_A_CPU": 0}),
         "a copy before a large transposed product": (

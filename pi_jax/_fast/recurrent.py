@@ -30,8 +30,16 @@ def recalled(memory: Array, kernel: Array) -> Array:
 
 @functools.cache
 def _layer(cell: Cell) -> Callable[..., Any]:
-    forward = functools.partial(_forward, cell)
-    return with_backward(lambda *x: forward(*x)[0], functools.partial(_backward, cell), forward)
+    def on_a_copy(memory: Array, inputs: Array, products: Array) -> Array:
+        return cell(memory, _copied(inputs), products)
+
+    forward, backward = (functools.partial(x, on_a_copy) for x in (_forward, _backward))
+    return with_backward(lambda *x: forward(*x)[0], backward, forward)
+
+
+def _copied(row: Array) -> Array:
+    """On a CPU, gates that read one step's row straight from the sequence are not vectorised."""
+    return lax.platform_dependent(row, cpu=lax.optimization_barrier, default=lambda x: x)
 
 
 def _forward(cell: Cell, kernel: Array, first: Array, inputs: Array, ends: Array) -> Any:
