@@ -233,14 +233,14 @@ class Programs:
 
         one_state, integer = group.named_layout, np.int32(0)
         options = hardware.compiler_options(self.placement, is_hot=False)
-        if not hasattr(self, "advance"):
-            # Each is lowered here while the one before it compiles.
-            lowered = _lower(self._trace(advance, one_state, integer, is_hot=True))
-            hot_options = hardware.compiler_options(self.placement, is_hot=True)
-            self.advance = _COMPILER.submit(lowered.compile, hot_options)
+        # Each is lowered here while the one before it compiles, so the quickest to lower is first.
         if str(start_layout) not in self.start:
             lowered = _lower(self._trace(start, (integer, start_layout), self.arguments[2]))
             self.start[str(start_layout)] = _COMPILER.submit(lowered.compile, options)
+        if not hasattr(self, "advance"):
+            lowered = _lower(self._trace(advance, one_state, integer, is_hot=True))
+            hot_options = hardware.compiler_options(self.placement, is_hot=True)
+            self.advance = _COMPILER.submit(lowered.compile, hot_options)
         if eval_episodes and eval_episodes not in self.evaluate:
             # Training does not wait for this one to be lowered.
             traced = self._trace(score, one_state, None, detail=eval_episodes)
