@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 
-TASKS, ROUNDS = ["Hopper-v5", "LunarLander-v3"], 3
+TASKS = ["Hopper-v5", "LunarLander-v3"]
 NUM_ENVS, NUM_STEPS, MINIBATCH, EPOCHS = 16, 128, 128, 10
 BATCH, WARM_UP, TIMED = NUM_ENVS * NUM_STEPS, 2, 3  # the last two in iterations
 PEERS = {"ppo": ["stable_baselines3", "sbx"], "trpo": ["sb3_contrib"]}
@@ -57,7 +57,7 @@ def theirs(algorithm, task, package):
 
 def main():
     from peers import python_with
-    from timing import print_table
+    from timing import ROUNDS, print_table, with_range
 
     needs = (
         "stable-baselines3",
@@ -74,7 +74,7 @@ def main():
             peer = json.loads(subprocess.check_output(command).splitlines()[-1])
             speeds.append((ours(algorithm, task), peer))
         mine, other = np.transpose(speeds)
-        ratio = "{:.1f} ({:.1f} to {:.1f})".format(*np.quantile(mine / other, [0.5, 0, 1]))
+        ratio = with_range(mine / other)
         rows.append(
             [algorithm, task, f"{np.median(mine):,.0f}", package, f"{np.median(other):,.0f}", ratio]
         )

@@ -14,6 +14,7 @@ import time
 import h100
 import jax
 import numpy as np
+from timing import seconds_of
 
 REPEATS = 2
 
@@ -131,12 +132,6 @@ def peak_bytes():
     return on_device or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def timed(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
 def main(side, workload):
     if side.endswith("sharded by hand"):
         jax.config.update("jax_num_cpu_devices", os.cpu_count())
@@ -156,16 +151,16 @@ def main(side, workload):
         seconds = time.perf_counter() - start
         return {"seconds": seconds, "scores": rejax_scores(workload, states)}
     if workload.get("takes_turns"):  # with the other sides, a run for each line of its input
-        print(timed(run), flush=True)
+        print(seconds_of(run), flush=True)
         for _ in sys.stdin:
-            print(timed(run), flush=True)
+            print(seconds_of(run), flush=True)
         return {"peak_bytes": peak_bytes()}
     if workload.get("waits"):  # for its turn on a device that it shares
         run.program[0].lower(run.program[1]).compile() if hasattr(run, "program") else run()
         input("compiled\n")
-        first = best = min(timed(run) for _ in range(REPEATS))
+        first = best = min(seconds_of(run) for _ in range(REPEATS))
     else:
-        first, best = timed(run), min(timed(run) for _ in range(REPEATS))
+        first, best = seconds_of(run), min(seconds_of(run) for _ in range(REPEATS))
     steps = workload["shape"]["total_steps"] * workload["seeds"]
     figures = {"steps_per_second": steps / best, "seconds": best, "compile_seconds": first - best}
     return figures | {"peak_bytes": peak_bytes()}

@@ -8,8 +8,7 @@ import time
 from pathlib import Path
 
 import jax
-from contestants import timed
-from timing import best_seconds, print_table
+from timing import best_seconds, print_table, seconds_of
 
 import pi_jax as pi
 
@@ -71,7 +70,10 @@ def host_rows(folder):
         ["solve", "car-rental"],
     ):
         run = {"cwd": folder, "check": True, "capture_output": True}
-        yield " ".join(words), timed(lambda w=words, r=run: subprocess.run([*program, *w], **r))
+        yield (
+            " ".join(words),
+            seconds_of(lambda w=words, r=run: subprocess.run([*program, *w], **r)),
+        )
     yield "pi.load", best_seconds(lambda: pi.load(folder / "first").final_return)
     config, state = pi.load(folder / "first").select(0, 0)
     yield (

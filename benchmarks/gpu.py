@@ -11,6 +11,7 @@ import sys
 
 os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONWARNINGS": "ignore"}
 
+import numpy as np
 from timing import print_table
 from training import HERE, peer_of, rejax_python
 from workloads import WORKLOADS, flops_per_step
@@ -25,8 +26,8 @@ ROWS += ["256-wide:64", "small:2048:bfloat16", "wide:2048:bfloat16"]
 def lengthened(name, seeds, precision="float32"):
     workload, seeds = WORKLOADS[name], int(seeds)
     batch = workload["shape"]["num_envs"] * workload["shape"]["num_steps"]
-    flops = flops_per_step(workload) if workload["network"] == "MLP" else OTHER_FLOPS_PER_STEP
-    iterations = round(FLOPS_PER_RUN / (flops * batch * seeds))
+    flops = np.nan_to_num(flops_per_step(workload), nan=OTHER_FLOPS_PER_STEP)
+    iterations = round(FLOPS_PER_RUN / (float(flops) * batch * seeds))
     shape = workload["shape"] | {"total_steps": batch * min(max(iterations, 4), MAX_ITERATIONS)}
     return workload | {"seeds": seeds, "shape": shape, "ours": {"precision": precision}}
 

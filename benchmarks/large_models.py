@@ -9,14 +9,12 @@ import json
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-EPSILON, ROUNDS = 1e-6, 3
+from mdpsolver_peer import EPSILON, mdpsolver_on
 
 
 def scattered(states, actions=4, events=3):
@@ -93,49 +91,35 @@ def mdpax_side(name):
     return seconds, np.asarray(values[:100] - values[0]).tolist()  # its values lack a constant
 
 
-def mdpsolver_side(path):
-    import mdpsolver
-
-    arrays, found = {name: x.tolist() for name, x in np.load(path).items()}, []
-    for sweeps in (5, 20, 100):
-        model = mdpsolver.model()
-        model.mdp(**arrays)
-        model.solve(criterion="average", tolerance=EPSILON, parIterLim=sweeps)
-        found.append((model.getRuntime() / 1000, model.getPolicy()))
-    return min(found)
-
-
-def peer(side, argument):
+def mdpax_on(name):
     from peers import python_with
 
-    needs = "chex", "hydra-core", "jaxtyping", "loguru", "numpyro", "orbax-checkpoint", "mdpsolver"
+    needs = "chex", "hydra-core", "jaxtyping", "loguru", "numpyro", "orbax-checkpoint"
     python = python_with(
         f"solvers-{jax.__version__}", f"jax=={jax.__version__}", *needs, alone=["mdpax"]
     )
     # mdpax fails on several devices with this JAX, so each side has one, which uses every core.
-    output = subprocess.check_output([python, __file__, side, argument])
+    output = subprocess.check_output([python, __file__, "mdpax", name])
     return json.loads(output.splitlines()[-1])
 
 
 def row(name, peer_name, ours, theirs):
     """Returns the row, and each side's last answer."""
+    from timing import ROUNDS, with_range
+
     ours()  # which compiles
     rounds = [(timed(ours), theirs()) for _ in range(ROUNDS)]
     mine, other = np.transpose([(x[1], y[0]) for x, y in rounds])
-    low, middle, high = np.quantile(other / mine, [0, 0.5, 1])
     cells = [name, f"{np.median(mine):.3f}", peer_name, f"{np.median(other):.3f}"]
-    print(*cells, middle, file=sys.stderr)
-    return [*cells, f"{middle:.1f} ({low:.1f} to {high:.1f})"], rounds[-1][0][0], rounds[-1][1][1]
+    print(*cells, file=sys.stderr)
+    return [*cells, with_range(other / mine)], rounds[-1][0][0], rounds[-1][1][1]
 
 
 def average_row(name, mdp):
     import pi_jax as pi
 
-    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-        np.savez(
-            file.name, rewards=mdp.rewards, tranMatProbs=mdp.probs, tranMatColumns=mdp.next_states
-        )
-        sides = lambda: pi.solve_average(mdp, tol=EPSILON / 2), lambda: peer("mdpsolver", file.name)
+    with mdpsolver_on([mdp.rewards], [mdp.probs], [mdp.next_states], 1) as theirs:
+        sides = lambda: pi.solve_average(mdp, tol=EPSILON / 2), theirs
         cells, found, policy = row(f"average reward, {name}", "mdpsolver", *sides)
     assert found.converged and np.mean(found.policy == np.array(policy)) > 0.99
     return cells
@@ -145,7 +129,7 @@ def function_row(name):
     import pi_jax as pi
 
     mdp = pi.MDP.from_function(*FUNCTIONS[name]())
-    sides = lambda: pi.solve(mdp, tol=EPSILON / 2), lambda: peer("mdpax", name)
+    sides = lambda: pi.solve(mdp, tol=EPSILON / 2), lambda: mdpax_on(name)
     cells, found, values = row(
         "function, {}, {:,} × {} × {}".format(name, *mdp.sizes), "mdpax", *sides
     )
@@ -177,7 +161,8 @@ def main():
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    sides = {"mdpax": mdpax_side, "mdpsolver": mdpsolver_side, "memory": memory}
-    print(json.dumps(sides[sys.argv[1]](sys.argv[2]), ensure_ascii=False)) if sys.argv[
-        1:
-    ] else main()
+    if sys.argv[1:]:
+        side = {"mdpax": mdpax_side, "memory": memory}[sys.argv[1]]
+        print(json.dumps(side(sys.argv[2]), ensure_ascii=False))
+    else:
+        main()

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import rlax
-from timing import best_seconds, print_table
+from timing import ROUNDS, best_seconds, print_table, with_range
 
 import pi_jax as pi
 
@@ -47,11 +47,12 @@ def main():
         for functions in cases.values():
             sides = [jax.jit(function) for function in functions]
             np.testing.assert_allclose(*(side(*arrays) for side in sides), atol=1e-3)
-            mine, theirs = (best_seconds(side, *arrays, repeats=20) for side in sides)
-            row.append(f"{mine * 1e3:.2f} / {theirs * 1e3:.2f} ({theirs / mine:.1f}×)")
+            rounds = [[best_seconds(x, *arrays, repeats=10) for x in sides] for _ in range(ROUNDS)]
+            mine, theirs = np.transpose(rounds)
+            row.append(f"{np.median(mine) * 1e3:.2f}; {with_range(theirs / mine)}")
         traced = jax.jit(lambda n, *arrays: ours(pi.n_step_returns, *arrays, n=n))
         rows.append([*row, f"{best_seconds(traced, 64, *arrays, repeats=20) * 1e3:.2f}"])
-    print_table(["ms, ours / rlax", *cases, "traced n"], rows)
+    print_table(["our ms; × rlax (range)", *cases, "traced n"], rows)
 
 
 if __name__ == "__main__":

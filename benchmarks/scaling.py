@@ -1,18 +1,27 @@
 """What seeds, grids and saving cost a sweep: python benchmarks/scaling.py"""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
+import time
 
 import jax
 import numpy as np
-from contestants import peak_bytes, timed
-from timing import print_table
+from contestants import peak_bytes
+from timing import print_table, seconds_of
 
 import pi_jax as pi
 
 KEY = jax.random.key(0)
+GRIDS = {
+    "100,000 traced points": {
+        "learning_rate": np.geomspace(1e-4, 1e-2, 1000),
+        "estimator.lam": np.linspace(0.5, 1, 100),
+    },
+    "20 static points": {"num_envs": [4, 8, 16, 32, 64], "num_steps": [8, 16, 32, 64]},
+}
 
 
 def sweep(config, is_saved=False, **options):
@@ -25,18 +34,15 @@ def many_seeds(num_seeds, is_saved):
     """Run in a process of its own, so that the peak memory is its own."""
     config = pi.ppo("CartPole-v1", total_steps=4096)
     sweep(config, is_saved, num_seeds=min(num_seeds, 256))
-    seconds = timed(lambda: sweep(config, is_saved, num_seeds=num_seeds))
+    seconds = seconds_of(lambda: sweep(config, is_saved, num_seeds=num_seeds))
     print(json.dumps([f"{seconds:.2f}", f"{peak_bytes() / 1e6:.0f}"]))
 
 
 def seed_counts():
     rows = []
     for num_seeds in (16, 256, 4096):
-        outputs = [
-            subprocess.check_output([sys.executable, __file__, json.dumps([num_seeds, is_saved])])
-            for is_saved in (False, True)
-        ]
-        rows.append([num_seeds, *(cell for output in outputs for cell in json.loads(output))])
+        unsaved, saved = (in_a_new_process(many_seeds, num_seeds, x) for x in (False, True))
+        rows.append([num_seeds, *unsaved, *saved])
     print_table(["seeds", "seconds", "peak (MB)", "seconds with out", "peak with out"], rows)
 
 
@@ -49,14 +55,32 @@ def overheads():
         "32 seeds, progress and out": lambda: sweep(config, True, num_seeds=32, progress=True),
     }
     # Taking turns spreads the machine's drift over all three. The first round compiles.
-    seconds = np.min([list(map(timed, cases.values())) for _ in range(3)], axis=0)
+    seconds = np.min([list(map(seconds_of, cases.values())) for _ in range(3)], axis=0)
     rows = [[x, f"{s:.2f}", f"{seconds[0] / s:.1%}"] for x, s in zip(cases, seconds, strict=True)]
     print_table(["sweep", "seconds", "speed"], rows)
 
 
+def until_training(grid):
+    """This ends the process at the first report of progress."""
+
+    def stop(_):
+        print(json.dumps(f"{time.perf_counter() - start:.1f}"), flush=True)
+        os._exit(0)
+
+    config, start = pi.ppo("CartPole-v1", total_steps=4096), time.perf_counter()
+    sweep(config, num_seeds=1, grid=GRIDS[grid], progress=stop)
+
+
+def in_a_new_process(function, *arguments):
+    command = [sys.executable, __file__, function.__name__, json.dumps(arguments)]
+    return json.loads(subprocess.check_output(command))
+
+
 if __name__ == "__main__":
     if sys.argv[1:]:
-        many_seeds(*json.loads(sys.argv[1]))
+        globals()[sys.argv[1]](*json.loads(sys.argv[2]))
     else:
         seed_counts()
         overheads()
+        waits = [[grid, in_a_new_process(until_training, grid)] for grid in GRIDS]
+        print_table(["grid", "seconds until training, with compiling"], waits)

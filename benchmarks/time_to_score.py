@@ -1,18 +1,19 @@
 """How soon a preset reaches the score of rejax's own config: python benchmarks/time_to_score.py
 
 Both sides train 16 seeds, and only training is timed. rejax's settings are those in its
-repository. Ours is the preset, with the least of several budgets whose IQM is as good.
+repository. Ours is the preset, with the least of several budgets whose IQM is as good,
+at the low end of its interval, on other seeds than those reported.
 """
 
 import jax
-from contestants import timed
-from timing import print_table
+from timing import print_table, seconds_of
 from training import measure, rejax_python
 from workloads import workload
 
 import pi_jax as pi
 
 SHARES_OF_THE_BUDGET = (0.25, 0.375, 0.5, 0.625, 0.75, 1)
+CHOOSING, REPORTED = 10, 11  # keys
 
 
 def own_config(env, shape, epochs, activation, **settings):
@@ -32,14 +33,15 @@ REJAX = [
 
 
 def soonest(env, target):
-    def sweep(**options):
-        return pi.sweep(config, jax.random.key(0), num_seeds=16, progress=False, **options)
+    def sweep(seed, **options):
+        return pi.sweep(config, jax.random.key(seed), num_seeds=16, progress=False, **options)
 
     for share in SHARES_OF_THE_BUDGET:
         config = pi.ppo(env, total_steps=int(share * pi.ppo(env).total_steps))
-        if (score := sweep().interval().value) >= target:
+        if sweep(CHOOSING).interval().low >= target:
             break
-    return score, config.total_steps, min(timed(lambda: sweep(eval_episodes=0)) for _ in range(2))
+    seconds = min(seconds_of(lambda: sweep(REPORTED, eval_episodes=0)) for _ in range(2))
+    return sweep(REPORTED).interval().value, config.total_steps, seconds
 
 
 def main():

@@ -16,11 +16,10 @@ from pathlib import Path
 import jax
 import numpy as np
 from peers import python_with
-from timing import print_table
+from timing import ROUNDS, print_table, with_range
 from workloads import HEADLINE, WORKLOADS, flops_per_second, flops_per_step
 
 HERE = Path(__file__).parent
-ROUNDS = 3
 
 
 def rejax_python():
@@ -75,9 +74,7 @@ def row(name, workload, ours, their_python, ceiling):
     seconds, peaks = in_turns(sides, workload)
     mine, *theirs = (x[1:] for x in seconds.values())
     speed = workload["shape"]["total_steps"] * workload["seeds"] / np.median(mine)
-    ratios = (
-        "{:.2f} ({:.2f} to {:.2f})".format(*np.quantile(x / mine, [0.5, 0, 1])) for x in theirs
-    )
+    ratios = (with_range(x / mine, 2) for x in theirs)
     share = speed * flops_per_step(workload) / ceiling
     return [
         *(f"{name}, {workload['seeds']} seeds", f"{speed:,.0f}", peer, *ratios),

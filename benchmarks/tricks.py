@@ -16,9 +16,9 @@ import h100
 import jax
 import jax.numpy as jnp
 import optax
-from contestants import our_config, over_seeds, timed
+from contestants import our_config, over_seeds
 from jax.flatten_util import ravel_pytree
-from timing import print_table
+from timing import print_table, seconds_of
 from workloads import WORKLOADS
 
 import pi_jax as pi
@@ -193,7 +193,7 @@ def measure(platform, case, trick):
     def sweep():
         pi.sweep(config, jax.random.key(0), num_seeds=seeds, eval_episodes=0, progress=False)
 
-    first, best = timed(sweep), min(timed(sweep) for _ in range(REPEATS))
+    first, best = seconds_of(sweep), min(seconds_of(sweep) for _ in range(REPEATS))
     return best, first - best
 
 
