@@ -153,9 +153,10 @@ def _train_alike(
         return are_equal(values, effects.values_read(other, reads(config)))
     if other not in configs or not are_equal(values, effects.values_read(other, reads(other))):
         return False
-    ours, theirs = (identity.trace(x, eval_episodes=0) for x in (config, other))
+    ours, theirs = (identity.trace(x, eval_episodes=0).digests for x in (config, other))
+    step = identity.programs_of(config, eval_episodes=0)[1]
     # No trace shows what a call back into Python does.
-    return ours.digests == theirs.digests and "callback" not in str(ours.programs[1].jaxpr)
+    return ours == theirs and "callback" not in str(step.jaxpr)
 
 
 def groups_of(configs: list[Config]) -> list[list[int]]:
