@@ -42,6 +42,9 @@ def quick_compilation(request):
 @pytest.fixture(scope="session", autouse=True)
 def no_disk_cache():
     """A command would turn it on for the whole process, and slow every later compilation."""
+    import jax
+
+    jax.config.update("jax_enable_compilation_cache", False)  # or each program is still hashed
     with pytest.MonkeyPatch.context() as patch:
         for name in ("train", "tune", "study", "eval", "solve"):
             patch.setattr(f"pi_jax.cli.{name}_command.keep_compilations", lambda: None)

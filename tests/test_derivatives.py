@@ -82,6 +82,7 @@ def test_the_gradient_of_a_step_by_gamma_both_lambdas_and_the_rate(env, override
     assert_allclose(jax.jit(jax.grad(after_two_steps))(point), expected, 0.03, 0.003)
 
 
+@pytest.mark.slow
 def test_a_run_on_sparse_observations_has_a_jvp_and_a_hessian():
     config = small(Lights(), **SMOOTH, optimizer=pi.SGD(), total_steps=64, num_epochs=1)
 

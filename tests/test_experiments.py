@@ -28,8 +28,9 @@ def headline(tmp_path):
         ("gridworlds", 0.051),
         ("car_rental_and_gambler", 5e-4),
         ("linear_methods", 0.051),
-        ("random_walks", 0.02),
-        ("short_corridor", 0.1),  # the book prints -11.657 as -11.6
+        pytest.param("random_walks", 0.02, marks=pytest.mark.slow),
+        # The book prints -11.657 as -11.6.
+        pytest.param("short_corridor", 0.1, marks=pytest.mark.slow),
     ],
 )
 def test_published_values(headline, name, tolerance):
@@ -44,6 +45,7 @@ def test_generalized_iteration(headline):
     assert table.least_q_change.min() > -1e-10
 
 
+@pytest.mark.slow
 def test_bias_variance(headline):
     means = headline("bias_variance").groupby(["panel", "curve"])["mean"].agg(list)
     for family in "nλ":
@@ -54,6 +56,7 @@ def test_bias_variance(headline):
     assert means["variance of Z, TD", "constant"][0] > 10 * means["variance of Z, TD", "critic"][0]
 
 
+@pytest.mark.slow
 def test_unfinished_episodes(headline):
     means = headline("unfinished_episodes").set_index("curve").groupby("curve")["mean"].first()
     # Of two steps, the first is kept with chance 0.19 and the second with 0.1.
@@ -63,12 +66,14 @@ def test_unfinished_episodes(headline):
     assert_allclose(means[list(expected)], list(expected.values()), atol=0.35)
 
 
+@pytest.mark.slow
 def test_sampled_iteration(headline):
     gaps = headline("sampled_iteration").pivot_table("mean", ["panel", "x"], "curve")
     assert_allclose(gaps["η = 1, N = 2048"], gaps["exact KL step, η = 1"], atol=0.1)
     assert_allclose(gaps["exact policy iteration"], 0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_cliff_walk(headline):
     table = headline("cliff_walk").set_index("method")
     assert table.greedy["Q-learning"] == -13 > table.greedy["Expected SARSA"]
@@ -76,16 +81,19 @@ def test_cliff_walk(headline):
     assert table.exploring["Expected SARSA"] > table.exploring["Q-learning"] + 20
 
 
+@pytest.mark.slow
 def test_estimator_eta(headline):
     frozen, learning = headline("estimator_eta").iqm
     assert frozen < 50 < 200 < learning
 
 
+@pytest.mark.slow
 def test_learners(headline):
     table = headline("learners")
     assert len(table) == 3 and (table["last"] < table["first"] / 5).all()
 
 
+@pytest.mark.slow
 def test_convergence_rates(headline):
     table = headline("convergence_rates").set_index("method")
     assert (table.gap <= table.bound).all()

@@ -5,7 +5,7 @@ import pytest
 
 import pi_jax as pi
 
-pytestmark = pytest.mark.optimized
+pytestmark = [pytest.mark.optimized, pytest.mark.slow]
 
 
 @pytest.mark.parametrize(

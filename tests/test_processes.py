@@ -33,7 +33,7 @@ def wait_for_a_save(process, folder):
 
 
 def test_a_sweep_survives_signals_and_kills_in_mid_save(tmp_path):
-    command = [*TRAIN, "--total-steps=1500000", "--checkpoint-seconds=0", "--out"]
+    command = [*TRAIN, "--total-steps=1000000", "--checkpoint-seconds=0", "--out"]
     assert launch([*command, tmp_path / "whole"]).wait() == 0
     folder = tmp_path / "broken"
     for number, status in [

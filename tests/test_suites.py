@@ -136,6 +136,7 @@ def test_navix_endings():
     assert terminated
 
 
+@pytest.mark.slow
 def test_craftax_endings():
     pytest.importorskip("craftax")
     env, rest = pi.envs.make("craftax/Craftax-Classic-Symbolic-v1"), jnp.int32(0)
@@ -219,6 +220,7 @@ def test_what_cannot_run_is_not_listed_and_says_why(name, message):
         pi.envs.make(name).action_space()
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 @pytest.mark.parametrize(
     ("name", "overrides", "gain"),
