@@ -22,7 +22,7 @@ def mdpsolver_on(rewards, probs, next_states, gamma):
 
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, rewards, probs, next_states)
-        command = [python_with("mdpsolver", "mdpsolver"), __file__, file.name, str(gamma)]
+        command = [python_with("mdpsolver", "mdpsolver", "numpy"), __file__, file.name, str(gamma)]
         yield lambda: json.loads(subprocess.check_output(command).splitlines()[-1])
 
 

@@ -257,3 +257,16 @@ pi.Clip(), pi.Categorical([0., 1.])
 print(sorted({"gymnax", "flax", "optax", "matplotlib"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("length", [1024, 2100])
+def test_a_large_rollout_gives_what_its_columns_give(length):
+    rng = np.random.default_rng(0)
+    arrays = [*rng.random((4, length, 256)), *(rng.random((2, length, 256)) < 0.01)]
+
+    def both(rewards, values, next_values, ratios, terminated, truncated):
+        ends = ends_of(terminated, truncated, gamma=0.99)
+        off_policy = pi.vtrace(rewards, values, next_values, ratios, **ends)
+        return np.array([pi.lambda_returns(rewards, next_values, lam=0.9, **ends), *off_policy])
+
+    close(both(*arrays)[..., 7], both(*(x[:, 7] for x in arrays)))

@@ -16,6 +16,7 @@ from pi_jax._base.checks import check_number, check_same_shape
 from pi_jax._fast.doubling import chained
 
 _LONGEST_SUM_IN_FLOAT32 = 2048  # over more steps, its rounding errors would add up
+_MANY_STEPS, _MANY_NUMBERS = 1024, 2**18  # from which a lighter loop repays one more pass
 _LONGEST_WINDOW_BY_PASSES = 16  # for a longer one, blocks are faster
 
 # Within `keeping_gradients(True)`, `stop_gradient` is false unless it is given. The learner holds
@@ -59,8 +60,13 @@ def backward(link: Callable[..., Link], *arrays: Array) -> Array:
 
 
 def _backward_by_loop(link: Callable[..., Link], *arrays: Array) -> Array:
-    """`link` runs inside the loop, so each array is read once."""
-    is_long, dtype = len(arrays[0]) > _LONGEST_SUM_IN_FLOAT32, arrays[0].dtype
+    """`link` runs inside the loop, so that each array is read once, unless the rollout is large."""
+    shape, dtype = arrays[0].shape, arrays[0].dtype
+    is_long = shape[0] > _LONGEST_SUM_IN_FLOAT32
+    if shape[0] >= _MANY_STEPS and arrays[0].size >= _MANY_NUMBERS:
+        whole = link(*arrays)
+        varying = {name: x for name, x in whole._asdict().items() if jnp.ndim(x)}
+        link, arrays = lambda row: whole._replace(**row), (varying,)  # type: ignore[assignment]
 
     def step(later: Array, row: Any) -> tuple[Array, Array]:
         offset, factor, cut = link(*row)
@@ -69,7 +75,7 @@ def _backward_by_loop(link: Callable[..., Link], *arrays: Array) -> Array:
         return current, current.astype(dtype)
 
     with jax.enable_x64(True) if is_long else contextlib.nullcontext():
-        last = jnp.zeros(arrays[0].shape[1:], jnp.float64 if is_long else dtype)
+        last = jnp.zeros(shape[1:], jnp.float64 if is_long else dtype)
         return lax.scan(step, last, arrays, reverse=True)[1]
 
 
