@@ -68,7 +68,7 @@ def until_training(grid):
         os._exit(0)
 
     config, start = pi.ppo("CartPole-v1", total_steps=4096), time.perf_counter()
-    sweep(config, num_seeds=1, grid=GRIDS[grid], progress=stop)
+    sweep(config, num_seeds=1, grid=GRIDS[grid], callback=stop)
 
 
 def in_a_new_process(function, *arguments):

@@ -38,7 +38,6 @@ CASES = {  # a workload, its seeds, its iterations, and what differs from it
     "pixels": ("pixels", 2, 8, {}),
     "pixels, 64 seeds": ("pixels", 64, 12, {}),
     "CNN with layer norm": ("pixels", 2, 2, {"network": pi.CNN(hidden=(64,), layer_norm=True)}),
-    "GRU": ("gru", 4, 16, {}),
     "wide GRU": ("gru-wide", 2, 3, {}),
     "Freeway": ("freeway", 2, 8, {}),
     "Freeway, one seed": ("freeway", 1, 12, {}),
@@ -106,7 +105,7 @@ TRICKS = {
             {"_fast.layer_norm._on_a_cpu": layer_norm._plain},
         ),
         "a GRU's kernel gradient as one product": (
-            "GRU",
+            "wide GRU",
             {"_fast.recurrent.along_time": recurrent.plain_along_time},
         ),
         "a GRU's gates on a copy of their inputs": (

@@ -203,7 +203,7 @@ class Weighted(Unweighted):
 )
 def test_a_default_and_what_matters_at_some_point_are_accepted(env, overrides, grid):
     config = small(env, **overrides)
-    assert grids.configs_of(config, grids.points_of(grid)) == configs(config, grid)
+    assert grids.configs_of(config, grids.points_of(grid))[0] == configs(config, grid)
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,8 @@ def test_another_release_resumes_says_so_and_records_its_share(tmp_path, capsys)
 def test_a_folder_keeps_the_values_that_a_points_environment_brought(tmp_path, monkeypatch):
     def tune(rate):
         def configs_of(config, points):
-            return [config.replace(**{"learning_rate": rate} | point) for point in points]
+            configs = [config.replace(**{"learning_rate": rate} | point) for point in points]
+            return configs, grids.groups_of(configs)
 
         monkeypatch.setattr(grids, "configs_of", configs_of)
 

@@ -83,7 +83,7 @@ def test_a_function_is_an_environment_though_it_was_built_in_float64(x64):
     steps = pi.rollout(config, lambda key, obs: 1, KEY, num_steps=1, num_envs=50)
     assert (steps.obs == 4).all() and set(steps.next_obs.ravel().tolist()) == {2, 3}
     assert_array_equal(steps.mask[0, 0], [False, True, True])
-    assert len(grids.configs_of(config, [{"gamma": 0.5}, {"gamma": 0.8}])) == 2
+    assert len(grids.configs_of(config, [{"gamma": 0.5}, {"gamma": 0.8}])[0]) == 2
 
 
 @pytest.mark.parametrize(

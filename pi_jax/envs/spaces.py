@@ -126,11 +126,11 @@ def read_categories(space: Any, obs: Any) -> Any:
 
 def _is_one_index(space: Any) -> bool:
     """An attribute `n` is not enough: MultiBinary has one too."""
-    if not hasattr(space, "n") or np.ndim(space.n) or np.any(getattr(space, "start", 0)):
+    if not hasattr(space, "n") or np.ndim(space.n):
         return False
-    if np.any(getattr(space, "low", 0)) or jnp.issubdtype(
-        getattr(space, "dtype", int), jnp.inexact
-    ):
+    if any(np.count_nonzero(getattr(space, name, 0)) for name in ("start", "low")):
+        return False
+    if jnp.issubdtype(getattr(space, "dtype", int), jnp.inexact):
         return False
     if hasattr(space, "shape") or not hasattr(space, "sample"):
         return getattr(space, "shape", ()) == ()

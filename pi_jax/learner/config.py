@@ -153,7 +153,8 @@ class Config(Part):
         if any(map(is_schedule, jax.tree.leaves(self.env, is_schedule))):
             raise ValueError("a parameter of env cannot follow a schedule")
         # The action space's bounds can be checked only here, before they are traced.
-        self.actual_head.num_outputs(self.env.action_space())
+        space = self.env.action_space()
+        (self.head or head_for(space)).num_outputs(space)
         if not all(map(surely_fits_32_bits, jax.tree.leaves(self))):  # paths are slow to build
             for path, leaf in jax.tree.leaves_with_path(self):
                 check_fits_32_bits(jax.tree_util.keystr(path, simple=True, separator="."), leaf)

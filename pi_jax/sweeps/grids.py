@@ -97,12 +97,18 @@ def _built_again(origin: Origin) -> Config:
     return PRESETS[origin.preset](**origin.keywords | of_env).replace(**others)
 
 
-def configs_of(config: Config, points: list[dict[str, Any]]) -> list[Config]:
-    """The config of every point. A setting or an axis that matters at none of them is refused."""
+def configs_of(
+    config: Config, points: list[dict[str, Any]]
+) -> tuple[list[Config], list[list[int]]]:
+    """The config of every point, and their `groups_of`.
+
+    A setting or an axis that matters at none of them is refused.
+    """
     configs = [config_at(config, point) for point in points]
     _check_presets_differ(points, configs)
     # What is read depends only on a config's structure, so one point stands for its group.
-    firsts = [members[0] for members in groups_of(configs)]
+    groups = groups_of(configs)
+    firsts = [members[0] for members in groups]
     reads = functools.cache(effects.read_leaves)
     for path in dict.fromkeys(path for point in points for path in point):
         pairs = _pairs_along(path, config, points, firsts)
@@ -112,7 +118,7 @@ def configs_of(config: Config, points: list[dict[str, Any]]) -> list[Config]:
     for first in firsts:
         guards.check_binary(configs[first].env)
     effects.check_settings([configs[first] for first in firsts])
-    return configs
+    return configs, groups
 
 
 def _check_presets_differ(points: list[dict[str, Any]], configs: list[Config]) -> None:

@@ -107,7 +107,8 @@ def _digest(program: Any, known: dict[int, str]) -> str:
 
     def spell(variable: Any) -> str:
         if isinstance(variable, Literal):
-            return f"{_type(variable.aval)}{fingerprint(np.asarray(variable.val))}"
+            value = np.asarray(variable.val)
+            return _type(variable.aval) + _literal(value.tobytes(), value.dtype, value.shape)
         if variable in numbers_of:
             return str(numbers_of[variable])
         numbers_of[variable] = len(numbers_of)
@@ -130,6 +131,11 @@ def _digest(program: Any, known: dict[int, str]) -> str:
 @functools.lru_cache(maxsize=4096)
 def _type(aval: Any) -> str:
     return str([getattr(aval, name, None) for name in ("dtype", "shape")])
+
+
+@functools.lru_cache(maxsize=4096)
+def _literal(data: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> str:
+    return fingerprint(np.frombuffer(data, dtype).reshape(shape))
 
 
 def _parameter(value: Any, known: dict[int, str]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from pi_jax._base.checks import check_count, is_traced
+from pi_jax._fast.garbage import collected_rarely
 from pi_jax.envs.gymnasium_adapter import is_hosted
 from pi_jax.learner.config import Config
 from pi_jax.storage.descriptions import describe, describe_changes
@@ -49,6 +50,7 @@ class Plan:
         return Plan(manifest, self.config, points, [config], groups, traces, self.threads)
 
 
+@collected_rarely()
 def make(
     config: Config,
     key: PRNGKeyArray,
@@ -68,13 +70,13 @@ def make(
     if eval_every and not eval_episodes:
         raise ValueError("eval_every needs eval_episodes above 0")
 
-    configs = grids.configs_of(config, points)
+    configs, alike = grids.configs_of(config, points)
     start = None if start is None else starts.resolve(start, configs, num_seeds)
     groups = [
         (HostedGroup if is_hosted(configs[members[0]].env) else Group)(
             {i: configs[i] for i in members}, num_seeds, key, eval_episodes, arrays, share_at_once
         )
-        for members, arrays in _groups(configs, start)
+        for members, arrays in _groups(alike, start)
     ]
     paths = {path for point in points for path in point}
     for name in (name for group in groups for name in group.extra_metrics if name in paths):
@@ -104,10 +106,10 @@ def make(
 
 
 def _groups(
-    configs: list[Config], start: starts.Starts | None
+    alike_configs: list[list[int]], start: starts.Starts | None
 ) -> Iterator[tuple[list[int], dict[int, Arrays] | None]]:
     """The points that share a compilation, each time with the arrays that they start from."""
-    for members in grids.groups_of(configs):
+    for members in alike_configs:
         if start is None:
             yield members, None
             continue
