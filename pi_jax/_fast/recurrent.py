@@ -33,7 +33,8 @@ def _layer(cell: Cell) -> Callable[..., Any]:
     def on_a_copy(memory: Array, inputs: Array, products: Array) -> Array:
         return cell(memory, _copied(inputs), products)
 
-    forward, backward = (functools.partial(x, on_a_copy) for x in (_forward, _backward))
+    forward = functools.partial(_forward, on_a_copy)
+    backward = functools.partial(_backward, on_a_copy)
     return with_backward(lambda *x: forward(*x)[0], backward, forward)
 
 

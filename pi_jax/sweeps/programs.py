@@ -218,10 +218,8 @@ class Programs:
                 state, metrics = training.step(config, carry[0])
                 return state, jax.tree.map(lambda rows, x: rows.at[index].set(x), carry[1], metrics)
 
-            empty = jax.tree.map(
-                lambda x: jnp.zeros(LONGEST_CHUNK, x.dtype), group.step.out_info[1]
-            )
-            state = restored(arrays, group.layout)
+            state, one_row = restored(arrays, group.layout), group.step.out_info[1]
+            empty = jax.tree.map(lambda x: jnp.zeros(LONGEST_CHUNK, x.dtype), one_row)
             state, metrics = lax.fori_loop(0, count, iterate, (state, empty))
             parameters = jnp.concatenate([x.ravel() for x in jax.tree.leaves(state.params)])
             present = {name: x for name, x in vars(metrics).items() if x is not None}

@@ -81,7 +81,7 @@ def _keep(path: Path, answer: bytes) -> None:
     if max(changed for _, changed, _ in modules.values()) > _started():
         return  # what is on the disk may not be what was imported
     path.parent.mkdir(parents=True, exist_ok=True)
-    with files.replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as entry:
+    with files.replacing(path) as new, zipfile.ZipFile(new, "w", zipfile.ZIP_DEFLATED) as entry:
         entry.writestr("modules", json.dumps(modules))
         entry.writestr("answer", answer)
     for old in sorted(path.parent.glob(_ENTRY), key=os.path.getmtime)[:-_MOST_ENTRIES]:
